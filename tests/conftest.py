@@ -1,4 +1,3 @@
-import gc
 import os
 import signal
 import sqlite3
@@ -10,6 +9,7 @@ from sqlalchemy import create_engine
 
 from evqueues.catalog.database import Catalog
 from evqueues.catalog.migrate import migrate
+from evqueues.collector import spare_the_collector
 from tests.support.dovecot import Dovecot
 from tests.support.postgres import Postgres
 from tests.support.redis import Redis
@@ -49,8 +49,7 @@ def _warm_like_a_worker():
         engine.dialect, engine._compiled_cache = first.dialect, first._compiled_cache
         return engine
 
-    gc.freeze()
-    gc.set_threshold(50_000, 10, 10)
+    spare_the_collector()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("evqueues.catalog.database.create_engine", sharing)
         yield

@@ -194,8 +194,10 @@ def _replace(visit: Visit, folder: Row, steps: list[Step]) -> bool:
         visit.session.remove(folder.name, [row.key for row in going])
         with visit.job.write() as db:
             places.let_go(db, deleted, Place.DELETED)
-            places.let_go(db, replaced if all_named else [], Place.GONE)
-            places.forget(db, [] if all_named else replaced)
+            if all_named:
+                places.let_go(db, replaced, Place.GONE)
+            else:
+                places.forget(db, replaced)
             places.change(db, (step.row for step in owed), key=None)
             # There may be room now, also for what other batches owe.
             db.execute(locations.update().where(locations.c.state == Place.OWED, visit.here).values(due_at=0))

@@ -1,11 +1,10 @@
 """What is checked before any `celery -A evqueues` command runs."""
 
-import gc
-
 import click
 
 from evqueues.broker.flower import configure_flower
 from evqueues.broker.publisher import open_publisher
+from evqueues.collector import spare_the_collector
 from evqueues.config.load import load_config
 from evqueues.config.settings import Config
 from evqueues.model import BrokerError, EvqueuesError, UsageError
@@ -31,9 +30,7 @@ def require_broker(config: Config) -> None:
 
 def preflight(context: click.Context, _option: click.Parameter, _value: object) -> None:
     """The callback of a preload option, the one hook that Celery runs for Flower too."""
-    # The remaining imports, and later each batch, make many objects and few cycles.
-    gc.freeze()
-    gc.set_threshold(50_000, 10, 10)
+    spare_the_collector()  # Already here, since the remaining imports would set it off.
     try:
         config = load_config()
         if not context.find_root().params.get("broker"):

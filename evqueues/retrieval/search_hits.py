@@ -1,8 +1,6 @@
 """What a search shows of each message that it finds."""
 
-import gc
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 
 from evqueues.archiving.archive import Archive
@@ -19,7 +17,6 @@ from evqueues.model import VaultError
 from evqueues.storing.indexing_entries import Described, describe
 
 _SNIPPET_SECONDS = 1.0
-_PAGE = 200
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,11 +38,7 @@ class Hit:
 
 
 def hits_for(archive: Archive, ids: list[str], scope: Scope, words: list[Words]) -> list[Hit]:
-    highlighter = Highlighter(words)
-    hits: dict[str, Hit] = {}
-    for some in batched(ids, _PAGE):
-        with _collector_paused():
-            hits.update(_hits(archive, list(some), scope, highlighter))
+    hits = dict(_hits(archive, ids, scope, Highlighter(words)))
     return [hits[item_id] for item_id in ids if item_id in hits]
 
 
@@ -54,18 +47,6 @@ def described(archive: Archive, ids: list[str]) -> Iterator[Described]:
         with archive.catalog.read() as db:
             found = describe(db, some)
         yield from found
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """A page opens a pack for each hit, and their short-lived tables would set off full collections."""
-    was_running = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_running:
-            gc.enable()
 
 
 def _hits(
@@ -81,8 +62,8 @@ def _hits(
 
 def _hit(archive: Archive, one: Described, folders: list[str], highlighter: Highlighter) -> Hit:
     row = one.row
-    try:
-        raw = archive.read(row.id, row.pack)[1]
+    try:  # `describe` has just left out what was removed.
+        raw = archive.read(row.id, row.pack, live=True)[1]
     except VaultError:
         raw = b"Subject: (cannot be read from the vault)\n\n"
     message = split_report(raw)[0] if row.journal else parts.parse(raw)

@@ -157,8 +157,9 @@ def _what_lives(archive: Archive, group: Sequence[Row], contents: Contents) -> I
             for step in pack.recipe(record):
                 if not step.get("shared"):
                     yield step["part"], pack.part(step["part"])
+        elsewhere = referable(archive, needed)
         for digest in needed:
-            if not referable(archive, [digest]):
+            if digest not in elsewhere:
                 contents.shared.add(digest)
                 yield digest, pack.part(digest)
     # Of an item's records the first counts, so that is the one that it has been read by.

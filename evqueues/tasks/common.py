@@ -1,6 +1,5 @@
 """What every task does before its own few lines."""
 
-import gc
 from collections.abc import Callable
 
 from celery import signals
@@ -11,14 +10,14 @@ from evqueues.archiving.job import Job, run
 from evqueues.broker.publisher import open_publisher
 from evqueues.catalog.schema import work as work_rows
 from evqueues.celery import app
+from evqueues.collector import spare_the_collector
 from evqueues.config.load import load_config
 from evqueues.queues import Message, Publisher
 
 
 @signals.worker_init.connect
-def _spare_the_collector(**_: object) -> None:
-    """Each sweep for cycles would walk all the libraries too."""
-    gc.freeze()
+def _after_the_imports(**_: object) -> None:
+    spare_the_collector()
 
 
 def surroundings() -> tuple[Archive, Publisher]:

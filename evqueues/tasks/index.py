@@ -1,7 +1,5 @@
 """The task of the index queue."""
 
-import gc
-
 from evqueues.archiving.job import Job
 from evqueues.keeping.retention import note_archiving_days
 from evqueues.queues import Message
@@ -12,8 +10,8 @@ from evqueues.tasks.common import register
 
 def _index(job: Job) -> None:
     stand_by_unless_home(job)
-    gc.collect()  # The last turn's packs are old enough to outlast the usual collections.
-    note_archiving_days(job.archive)  # Every new item passes through the index's queue, however it came.
+    # Every new item passes through the index's queue. The turn notes them too, but only if it gets to its end.
+    note_archiving_days(job.archive)
     index_items(job)
 
 

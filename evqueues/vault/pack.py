@@ -171,6 +171,12 @@ class Pack:
         other._store, other._last_frame = store, (-1, b"")
         return other
 
+    def drawing_on(self, elsewhere: Callable[[str], Iterator[bytes]]) -> "Pack":
+        """This table, with a way to the parts that other packs hold."""
+        other = copy.copy(self)
+        other._elsewhere = elsewhere
+        return other
+
     @cached_property
     def records(self) -> list[Record]:
         return [_record(item) for item in self._items]

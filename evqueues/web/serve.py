@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 from waitress import serve as run_waitress
 
+from evqueues.collector import spare_the_collector
 from evqueues.config.settings import Config
 from evqueues.runner.ports import require_free
 from evqueues.web.app import create_app
@@ -29,8 +30,10 @@ def serve(config: Config, address: str, port: int) -> None:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    app = create_app(config.path)
+    spare_the_collector()
     run_waitress(
-        create_app(config.path),
+        app,
         host=address,
         port=port,
         threads=8,

@@ -1,0 +1,9 @@
+"""Python's cycle collector, set for a process that runs for long."""
+
+import gc
+
+
+def spare_the_collector() -> None:
+    """Batches and pages of hits make many objects and few cycles, and each sweep would walk the libraries too."""
+    gc.freeze()
+    gc.set_threshold(50_000, 10, 10)
