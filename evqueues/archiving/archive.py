@@ -114,6 +114,16 @@ class Archive:
 
         return self._from_pack(item_id, pack_name, message, live=live)
 
+    def read_by_hash(self, item_id: str, pack_name: str, sha256: str) -> bytes:
+        """A live item's bytes. Leaving out its record saves most of the time that opening a pack takes."""
+
+        def message(pack: Pack) -> bytes:
+            # Two packs may hold two conversions of one Exchange item.
+            digest = sha256 if pack.has_message(sha256) else _record_in(pack, item_id).sha256
+            return pack.read_by_hash(item_id, digest)
+
+        return self._from_pack(item_id, pack_name, message, live=True)
+
     def check(self, item_id: str, pack_name: str) -> Record:
         """A live item's record, once its bytes have been read against the record's hash."""
 

@@ -63,7 +63,7 @@ def _hits(
 def _hit(archive: Archive, one: Described, folders: list[str], highlighter: Highlighter) -> Hit:
     row = one.row
     try:  # `describe` has just left out what was removed.
-        raw = archive.read(row.id, row.pack, live=True)[1]
+        raw = archive.read_by_hash(row.id, row.pack, row.sha256.hex())
     except VaultError:
         raw = b"Subject: (cannot be read from the vault)\n\n"
     message = split_report(raw)[0] if row.journal else parts.parse(raw)

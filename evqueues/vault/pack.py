@@ -18,6 +18,7 @@ from evqueues.model import VaultError
 from evqueues.vault.keys import KeyTrouble
 from evqueues.vault.recipe import Content, Step, render
 from evqueues.vault.store import FileStore, NewerFormat, cut
+from evqueues.vault.table import Table
 
 MAGIC = b"EVQPACK\n"
 FORMAT = 1
@@ -150,13 +151,11 @@ class Pack:
         self.name = name
         self._elsewhere = elsewhere
         self._store = store
-        table = self._read_table()
+        self._table = table = self._read_table()
         if table["format"] > FORMAT:
             raise NewerFormat(f"{self} has format {table['format']}; upgrade evqueues to read it")
-        self._items: list[dict[str, Any]] = table["items"]
         self.recipes: dict[str, list[Step]] = table["recipes"]
         self.shared: list[str] = table["shared"]
-        self.replaces: list[str] = table["replaces"]
         self._parts: dict[str, list[int]] = table["parts"]
         self._file_offsets = list(accumulate((frame[0] for frame in table["frames"]), initial=len(MAGIC)))
         self._content_offsets = list(accumulate((frame[1] for frame in table["frames"]), initial=0))
@@ -177,14 +176,18 @@ class Pack:
         other._elsewhere = elsewhere
         return other
 
+    @property
+    def replaces(self) -> list[str]:
+        return list(self._table["replaces"])
+
     @cached_property
     def records(self) -> list[Record]:
-        return [_record(item) for item in self._items]
+        return [_record(item) for item in self._table["items"]]
 
     @property
     def ids(self) -> list[str]:
         """Of the records, in their order."""
-        return [item["id"] for item in self._items]
+        return [item["id"] for item in self._table["items"]]
 
     @cached_property
     def by_id(self) -> dict[str, Record]:
@@ -208,28 +211,38 @@ class Pack:
 
     @cached_property
     def _mime_items(self) -> dict[str, dict[str, Any]]:
-        return {item["id"]: item for item in reversed(self._items) if item.get("form", MIME) == MIME}
+        return {item["id"]: item for item in reversed(self._table["items"]) if item.get("form", MIME) == MIME}
 
     def read(self, record: Record) -> bytes:
         """A message's bytes, checked against its hash."""
-        raw = _joined(self._message(record))
-        self._require_item(record, hashlib.sha256(raw).hexdigest())
+        return self.read_by_hash(record.id, record.sha256)
+
+    def has_message(self, sha256: str) -> bool:
+        return sha256 in self.recipes or sha256 in self._parts
+
+    def read_by_hash(self, item_id: str, sha256: str) -> bytes:
+        """The same without its record. The id is for the error."""
+        raw = _joined(self._message(sha256))
+        self._require_item(item_id, sha256, hashlib.sha256(raw).hexdigest())
         return raw
 
     def check_record(self, record: Record) -> None:
         """Read a message against its hash, without holding it."""
-        self._require_item(record, _digest(self._message(record)))
+        self._require_item(record.id, record.sha256, _digest(self._message(record.sha256)))
 
-    def _require_item(self, record: Record, digest: str) -> None:
-        if digest != record.sha256:
-            raise VaultError(f"{self} is damaged: item {record.id} does not match its hash")
+    def _require_item(self, item_id: str, sha256: str, digest: str) -> None:
+        if digest != sha256:
+            raise VaultError(f"{self} is damaged: item {item_id} does not match its hash")
 
-    def _message(self, record: Record) -> Iterator[Content]:
-        for step in self.recipe(record):
+    def _message(self, sha256: str) -> Iterator[Content]:
+        for step in self._recipe(sha256):
             yield from render(step, self._gather(step["part"]))
 
     def recipe(self, record: Record) -> list[Step]:
-        return self.recipes.get(record.sha256) or [{"part": record.sha256}]
+        return self._recipe(record.sha256)
+
+    def _recipe(self, sha256: str) -> list[Step]:
+        return self.recipes.get(sha256) or [{"part": sha256}]
 
     def part(self, digest: str) -> bytes:
         """One of the pack's own parts, checked against its hash."""
@@ -265,7 +278,7 @@ class Pack:
             if only is None or record.id in only:
                 self.check_record(record)
 
-    def _read_table(self) -> Any:
+    def _read_table(self) -> Table:
         size = self._store.size(self.name)
         if size is None:
             raise VaultError(f"{self} is missing")
@@ -275,7 +288,7 @@ class Pack:
             if magic == MAGIC and length <= end:
                 table = self._range(end - length, length)
                 if hashlib.sha256(table).digest() == digest:
-                    return json.loads(zstandard.decompress(table))
+                    return Table(zstandard.decompress(table).decode())
         raise VaultError(f"{self} is damaged: its table of contents cannot be read")
 
     def _content(self, offset: int, length: int) -> Iterator[bytes]:

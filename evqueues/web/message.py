@@ -1,6 +1,6 @@
 """One message: the page that a shortcut links to, its downloads, and restoring it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 
 from flask import Blueprint, Response, abort, redirect, render_template, url_for
@@ -36,12 +36,11 @@ def page(item_id: str) -> str:
     opened = access_mail.open_item(archive(), viewer(), item_id, "read")
     mail = _view(opened)
     own = opened.item.mailbox_id in viewer().own
-    # A template's context lives until the collector finds it, so it must not get the message's bytes.
     return render_template(
         "message.html",
-        opened=replace(opened, raw=b""),
+        opened=opened,
         item_id=item_id,
-        mail=replace(mail, parts=tuple(replace(one, source=Part.of(b"")) for one in mail.parts)),
+        mail=mail,
         text=mail.text[:MAX_SHOWN],
         body=_body(mail),
         restoring=access_mail.restoring(archive(), viewer(), item_id) if own else None,

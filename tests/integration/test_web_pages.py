@@ -1,5 +1,7 @@
 """What the pages show."""
 
+import gc
+import hashlib
 import re
 from email.message import EmailMessage
 from email.policy import SMTP
@@ -113,6 +115,37 @@ def test_search_pages_and_mistakes(site, stepper):
     mistake = visitor.get("/search", q="weekly before:soon")
     assert (mistake.status_code, "not understood" in mistake.text) == (400, True)
     assert [visitor.get("/search", page=page).status_code for page in (0, 3, 10**30)] == [400, 200, 400]
+
+
+def test_no_page_leaves_mail_in_memory_for_the_cycle_collector(site, stepper):
+    user = site.user()
+    [raw] = user.deliver(
+        rich_message("Offer", '<img src="cid:logo">', [("a.txt", "text/plain", b"a" * 99_000)])
+    )
+    item = archive_all(site, stepper)[raw]
+    visitor = Visitor.account(site, "all", "auditor", "administrator", owns=[user.name])
+    of_message = [f"/i/{item}{rest}" for rest in ("", "/body", "/download", "/parts/2", "/restore")]
+    paths = ["/search?q=offer", "/audit", "/admin", "/admin/runs", *of_message]
+    for path in paths:  # The first use compiles templates and statements.
+        visitor.get(path)
+    gc.collect()
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    try:
+        assert {visitor.get(path).status_code for path in paths} == {200}
+        gc.collect()
+        left = {type(one).__name__ for one in gc.garbage}
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()
+    assert not left & {"Archive", "Pack", "Part", "Opened"}
+
+
+def test_a_message_is_read_by_its_hash_or_else_by_its_record(site, stepper):
+    [raw] = site.user().deliver(rich_message("Offer", "Hello", [("a.bin", "application/zip", b"a" * 99_000)]))
+    item = archive_all(site, stepper)[raw]
+    [pack] = site.archive.vault.names("packs")
+    for digest in (hashlib.sha256(raw).hexdigest(), "of another conversion"):
+        assert site.archive.read_by_hash(item, pack, digest) == raw
 
 
 def test_a_missing_vault_is_an_error_that_names_no_path(site, stepper):

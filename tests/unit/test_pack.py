@@ -1,4 +1,5 @@
 import hashlib
+import json
 import random
 
 import pytest
@@ -7,6 +8,7 @@ from evqueues.model import VaultError
 from evqueues.vault import pack
 from evqueues.vault.folder import FolderStore
 from evqueues.vault.pack import FRAME_SIZE, Owner, Pack, Record, encode_pack
+from evqueues.vault.table import Table
 
 OWNER = Owner("box", "mail", "user", False)
 
@@ -32,6 +34,16 @@ def test_messages_of_any_size_come_back_in_any_order(tmp_path, seed):
     assert list(opened.mails()) == mails
     for record, raw in chance.sample(mails, len(mails)):
         assert opened.read(record) == raw
+
+
+@pytest.mark.parametrize("style", [{}, {"separators": (",", ":")}, {"indent": 2, "sort_keys": True}])
+def test_a_table_reads_as_its_json_in_any_order_and_spacing(style):
+    fields = {"format": 1, "parts": {"items": [0, 1]}, "items": [{"folder": '}, "format": \udcff'}], "a": []}
+    for first in fields:
+        table = Table(json.dumps(fields, **style))
+        assert {name: table[name] for name in (first, *fields)} == fields
+        with pytest.raises(KeyError):
+            table["folder"]
 
 
 def test_no_changed_or_missing_byte_gives_wrong_mail(tmp_path):
