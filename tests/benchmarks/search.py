@@ -1,32 +1,42 @@
 """Times the first page of searches over generated mail: python -m tests.benchmarks.search [--messages N]
 
 The messages go straight into packs, the catalog and the index writer, with no mail server, queue or MIME
-parsing. The searches are whole: query, exact count, catalog, and 20 subjects and snippets from the vault.
+parsing. Each search is a request to `evqueues web`, by somebody who is logged in.
 """
 
 import argparse
 import hashlib
+import re
+import secrets
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
 from collections import defaultdict
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 
-from evqueues.archiving.archive import Archive, prepare
+import requests
+from sqlalchemy import select
+
+from evqueues.archiving.archive import prepare
 from evqueues.catalog import locations as places
 from evqueues.catalog import mailboxes as boxes
-from evqueues.catalog.schema import Place, files, items, locations
+from evqueues.catalog.schema import Place, files, items, locations, mailboxes
 from evqueues.config.load import load_config
 from evqueues.index import store
 from evqueues.index.schema import Entry
 from evqueues.model import item_id
 from evqueues.retrieval.search import Scope, search
+from evqueues.runner.ports import accepts
 from evqueues.storing import indexing_state as states
 from evqueues.vault.files import measure, new_batch, pack_name
 from evqueues.vault.pack import Owner, Record, encode_pack
+from evqueues.web import users
+from evqueues.web.finding import PAGE_SIZE
 from tests.benchmarks.mail import Writer
+from tests.support.site import eventually, free_port
 
 TARGET_MS = 100
 MAILBOXES = 200
@@ -107,36 +117,61 @@ def queries(language):
     }
 
 
-def time_searches(config, language, rounds):
+@contextmanager
+def serving(config):
+    port = free_port()
+    command = [sys.executable, "-m", "evqueues", "web", "--config", config.path, "--port", str(port)]
+    with subprocess.Popen(command) as process:
+        try:
+            eventually(lambda: accepts(("127.0.0.1", port)) or process.poll() is not None)
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            process.terminate()
+
+
+def logged_in(archive, url, roles=(), owns=()):
+    name, password = secrets.token_hex(4), secrets.token_hex(8)
+    users.add(archive, name, password, roles, owns)
+    visitor = requests.Session()
+    visitor.trust_env = False
+    token = re.search(r'name="csrf" value="([^"]+)"', visitor.get(f"{url}/login").text)[1]
+    visitor.post(f"{url}/login", {"csrf": token, "name": name, "password": password}, allow_redirects=False)
+    return visitor
+
+
+def time_page(visitor, url, query, order):
+    """The seconds until the whole page has come, and its count."""
+    began = time.perf_counter()
+    page = visitor.get(f"{url}/search", params={"q": query, "order": order}).text
+    spent = time.perf_counter() - began
+    total = int(re.search(r'class="count">([\d,]+)', page)[1].replace(",", ""))
+    assert len(re.findall(r'class="snippet muted">(?!</small>)', page)) == min(PAGE_SIZE, total)
+    return spent, total
+
+
+def time_searches(archive, url, language, rounds):
     language.random.seed(2)
-    with Archive(config).catalog.read() as db:
-        own = [boxes.active(db, "mail", f"user{number}") for number in range(MAILBOXES)]
-    times = defaultdict(list)
+    names = [row.name for row in archive.catalog.rows(select(mailboxes.c.name).order_by(mailboxes.c.name))]
+    auditor, times = logged_in(archive, url, ["auditor"]), defaultdict(list)
     for _ in range(rounds):
-        user = Scope(mailboxes=frozenset({language.random.choice(list(filter(None, own))).id}))
-        for who, scope in (("auditor", Scope(everything=True)), ("user", user)):
+        user = logged_in(archive, url, owns=[language.random.choice(names)])
+        for who, visitor in (("auditor", auditor), ("user", user)):
             for order in ("newest", "relevance"):
                 for kind, query in queries(language).items():
-                    wall, cpu = time.perf_counter(), time.process_time()
-                    # A new Archive has no pack open, as in a request to the web app.
-                    found = search(Archive(config), query, scope, order=order)
-                    spent = (time.perf_counter() - wall, time.process_time() - cpu)
-                    assert len(found.hits) == min(20, found.total) and all(hit.snippet for hit in found.hits)
+                    timed = time_page(visitor, url, query, order)
                     for group in ("all", f"{who}, {order}", f"  {kind}"):
-                        times[group].append((*spent, found.total))
+                        times[group].append(timed)
     return times
 
 
 def report(times):
-    print(f"{'':20}searches  median hits  p50 ms  p95 ms  p95 CPU ms")
+    print(f"{'':20}searches  median hits  p50 ms  p95 ms")
     p95 = {}
     for group, rows in sorted(times.items(), reverse=True):
-        wall, cpu, totals = zip(*rows, strict=True)
-        p95[group], cpu95 = (
-            1000 * statistics.quantiles(some, n=20, method="inclusive")[-1] for some in (wall, cpu)
-        )
-        middle = f"{statistics.median(totals):13,.0f}{1000 * statistics.median(wall):8.0f}"
-        print(f"{group:20}{len(rows):8}{middle}{p95[group]:8.0f}{cpu95:12.0f}")
+        spent, totals = zip(*rows, strict=True)
+        p95[group] = 1000 * statistics.quantiles(spent, n=20, method="inclusive")[-1]
+        middle = f"{statistics.median(totals):13,.0f}{1000 * statistics.median(spent):8.0f}"
+        print(f"{group:20}{len(rows):8}{middle}{p95[group]:8.0f}")
     return p95["all"]
 
 
@@ -158,7 +193,9 @@ def main():
             build(archive, language, options.messages)
         total = search(archive, "", Scope(everything=True)).total
         print(f"{total:,} messages, index {sum(f.stat().st_size for f in index.glob('*/*')) / 1e6:,.0f} MB")
-        return int(report(time_searches(archive.config, language, options.rounds)) >= TARGET_MS)
+        with serving(archive.config) as url:
+            times = time_searches(archive, url, language, options.rounds)
+        return int(report(times) >= TARGET_MS)
 
 
 if __name__ == "__main__":
