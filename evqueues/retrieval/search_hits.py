@@ -1,10 +1,13 @@
 """What a search shows of each message that it finds."""
 
+from collections import ChainMap
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from evqueues.archiving.archive import Archive
 from evqueues.catalog.database import batched
+from evqueues.config.places import S3Location
 from evqueues.index.content import Gatherer, has_attachment
 from evqueues.index.matching import Scope
 from evqueues.index.query import Words
@@ -17,6 +20,8 @@ from evqueues.model import VaultError
 from evqueues.storing.indexing_entries import Described, describe
 
 _SNIPPET_SECONDS = 1.0
+_SIDE_BY_SIDE = 25
+_SMALL = 1_000_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +43,14 @@ class Hit:
 
 
 def hits_for(archive: Archive, ids: list[str], scope: Scope, words: list[Words]) -> list[Hit]:
-    hits = dict(_hits(archive, ids, scope, Highlighter(words)))
+    # The index may lag behind a move out of a shared folder.
+    found = [
+        one for one in described(archive, ids) if _folders(one, scope) or scope.sees(one.row.mailbox_id, "")
+    ]
+    highlighter = Highlighter(words)
+    hits: dict[str, Hit] = {}
+    for one, raw in _with_messages(archive, found):
+        hits |= dict.fromkeys(one.ids, _hit(one, raw, _folders(one, scope), highlighter))
     return [hits[item_id] for item_id in ids if item_id in hits]
 
 
@@ -49,23 +61,38 @@ def described(archive: Archive, ids: list[str]) -> Iterator[Described]:
         yield from found
 
 
-def _hits(
-    archive: Archive, ids: list[str], scope: Scope, highlighter: Highlighter
-) -> Iterator[tuple[str, Hit]]:
-    for one in described(archive, ids):
-        # The index may lag behind a move out of a shared folder.
-        visible = [name for name in one.folders if scope.sees(one.row.mailbox_id, name)]
-        if visible or scope.sees(one.row.mailbox_id, ""):
-            hit = _hit(archive, one, visible, highlighter)
-            yield from ((item_id, hit) for item_id in one.ids)
+def _with_messages(archive: Archive, found: list[Described]) -> Iterator[tuple[Described, bytes]]:
+    distant = isinstance(archive.config.vault_dir, S3Location)
+    for some in batched(found, _SIDE_BY_SIDE):
+        ahead = _side_by_side(archive, [one for one in some if one.row.size <= _SMALL]) if distant else {}
+        for one in some:
+            yield one, ahead.get(one.row.id) or _message(archive, one)
 
 
-def _hit(archive: Archive, one: Described, folders: list[str], highlighter: Highlighter) -> Hit:
-    row = one.row
+def _side_by_side(archive: Archive, small: list[Described]) -> dict[str, bytes]:
+    """Opening a pack in a bucket takes several round trips."""
+
+    def read(pack: str) -> dict[str, bytes]:
+        own = Archive(archive.config, archive.catalog)  # Threads cannot share open packs.
+        return {one.row.id: _message(own, one) for one in small if one.row.pack == pack}
+
+    with ThreadPoolExecutor(_SIDE_BY_SIDE) as pool:
+        return dict(ChainMap(*pool.map(read, {one.row.pack for one in small})))
+
+
+def _message(archive: Archive, one: Described) -> bytes:
     try:  # `describe` has just left out what was removed.
-        raw = archive.read_by_hash(row.id, row.pack, row.sha256.hex())
+        return archive.read_by_hash(one.row.id, one.row.pack, one.row.sha256.hex())
     except VaultError:
-        raw = b"Subject: (cannot be read from the vault)\n\n"
+        return b"Subject: (cannot be read from the vault)\n\n"
+
+
+def _folders(one: Described, scope: Scope) -> list[str]:
+    return [name for name in one.folders if scope.sees(one.row.mailbox_id, name)]
+
+
+def _hit(one: Described, raw: bytes, folders: list[str], highlighter: Highlighter) -> Hit:
+    row = one.row
     message = split_report(raw)[0] if row.journal else parts.parse(raw)
     # PDF and Office files would take too long here, so a match inside one is not shown.
     gatherer = Gatherer(lambda *_: None, MAX_SEARCHED, _SNIPPET_SECONDS)

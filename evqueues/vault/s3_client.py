@@ -35,6 +35,7 @@ def _client(service: S3Service, secret: str | None, _pid: int) -> Any:
     options = Config(
         connect_timeout=5,
         read_timeout=60,
+        max_pool_connections=200,  # Each of the web app's threads may be reading a page of hits.
         retries={"mode": "standard", "total_max_attempts": 3},
         s3={"addressing_style": "path" if service.endpoint else "auto"},
         # Content-MD5 goes with every write, and unlike the newer checksums all services take it.

@@ -6,6 +6,7 @@ parsing. Each search is a request to `evqueues web`, by somebody who is logged i
 
 import argparse
 import hashlib
+import json
 import re
 import secrets
 import statistics
@@ -14,8 +15,9 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import requests
 from sqlalchemy import select
@@ -35,7 +37,9 @@ from evqueues.vault.files import measure, new_batch, pack_name
 from evqueues.vault.pack import Owner, Record, encode_pack
 from evqueues.web import users
 from evqueues.web.finding import PAGE_SIZE
+from tests.benchmarks.delay import delayed
 from tests.benchmarks.mail import Writer
+from tests.support.seaweed import Seaweed
 from tests.support.site import eventually, free_port
 
 TARGET_MS = 100
@@ -118,6 +122,15 @@ def queries(language):
 
 
 @contextmanager
+def distant_bucket(round_trip_ms):
+    """The config's lines for a vault in it."""
+    with Seaweed() as s3, delayed(urlsplit(s3.settings["endpoint"]).port, round_trip_ms / 2000) as port:
+        settings = s3.settings | {"endpoint": f"http://127.0.0.1:{port}"}
+        lines = "".join(f"{key} = {json.dumps(str(value))}\n" for key, value in settings.items())
+        yield f'[storage]\nvault = "s3://{s3.bucket()}"\n[s3]\n{lines}'
+
+
+@contextmanager
 def serving(config):
     port = free_port()
     command = [sys.executable, "-m", "evqueues", "web", "--config", config.path, "--port", str(port)]
@@ -179,14 +192,15 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--messages", type=int, default=1_000_000)
     parser.add_argument("--rounds", type=int, default=15, help="of 40 searches each")
-    parser.add_argument(
-        "--keep", type=Path, help="build the archive in this folder, or use the one that is there"
-    )
+    where = parser.add_mutually_exclusive_group()
+    where.add_argument("--keep", type=Path, help="build the archive in this folder, or use the one there")
+    where.add_argument("--s3", type=float, metavar="MS", help="a vault in SeaweedFS, with this round trip")
     options, language = parser.parse_args(), Writer()
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
+        vault = "" if options.s3 is None else stack.enter_context(distant_bucket(options.s3))
         path = (options.keep or Path(scratch)) / "evqueues.toml"
         path.parent.mkdir(exist_ok=True)
-        path.write_text('[smtp]\nrecipients = ["journal@example.org"]\n')
+        path.write_text('[smtp]\nrecipients = ["journal@example.org"]\n' + vault)
         archive = prepare(load_config(path))
         index = states.index_dir(archive.config)
         if not index.exists():

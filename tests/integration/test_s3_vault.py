@@ -1,14 +1,18 @@
-"""Encryption, erasure and compaction together, on PostgreSQL and on a bucket with Object Lock."""
+"""A vault in a bucket, with its catalog on PostgreSQL."""
 
 import random
 import shutil
+import threading
 
 import pytest
 
+from evqueues.retrieval.search import Scope, search
 from evqueues.storing.keys import verify_copy
 from evqueues.vault.encrypted import on_disk
 from evqueues.vault.files import PACKS
+from evqueues.vault.s3 import S3Store
 from tests.support.keeping import command, found, ids
+from tests.support.mail import message
 from tests.support.vault import with_attachment
 
 
@@ -40,3 +44,27 @@ def test_erased_mail_leaves_the_bucket_unless_it_is_locked(site, stepper, shared
     stepper.restore(kept)
     assert user.raws() == raws[1:]
     assert "no damage" in command("verify")
+
+
+def test_a_page_opens_its_packs_at_once_and_reads_large_mail_in_turn(site, stepper, shared_s3, monkeypatch):
+    site.configure(s3=shared_s3.settings, storage={"vault": f"s3://{shared_s3.bucket()}"})
+    user = site.user()
+    for subjects in (("a", "b"), ("c",), ("d",)):
+        user.deliver(*map(message, subjects))
+        stepper.run_now()
+    user.deliver(message("large", size=1_100_000))
+    stepper.run_now()
+    archive = site.archive
+    together, size, in_turn = threading.Barrier(3, timeout=20), S3Store.size, []
+
+    def opened(store, name):
+        if threading.current_thread() is threading.main_thread():
+            in_turn.append(name)
+        else:
+            together.wait()
+        return size(store, name)
+
+    monkeypatch.setattr(S3Store, "size", opened)
+    hits = search(archive, "", Scope(everything=True)).hits
+    assert sorted(hit.subject for hit in hits) == [*"abcd", "large"]
+    assert len(in_turn) == 1
