@@ -48,9 +48,16 @@ def hits_for(archive: Archive, ids: list[str], scope: Scope, words: list[Words])
         one for one in described(archive, ids) if _folders(one, scope) or scope.sees(one.row.mailbox_id, "")
     ]
     highlighter = Highlighter(words)
+    distant = isinstance(archive.config.vault_dir, S3Location)
     hits: dict[str, Hit] = {}
-    for one, raw in _with_messages(archive, found):
-        hits |= dict.fromkeys(one.ids, _hit(one, raw, _folders(one, scope), highlighter))
+    for some in batched(found, _SIDE_BY_SIDE):
+        ahead = _side_by_side(archive, [one for one in some if one.row.size <= _SMALL]) if distant else {}
+        for one in some:
+            # A variable for the message would hold a large one while the next is read.
+            hit = _hit(
+                one, ahead.get(one.row.id) or _message(archive, one), _folders(one, scope), highlighter
+            )
+            hits |= dict.fromkeys(one.ids, hit)
     return [hits[item_id] for item_id in ids if item_id in hits]
 
 
@@ -59,14 +66,6 @@ def described(archive: Archive, ids: list[str]) -> Iterator[Described]:
         with archive.catalog.read() as db:
             found = describe(db, some)
         yield from found
-
-
-def _with_messages(archive: Archive, found: list[Described]) -> Iterator[tuple[Described, bytes]]:
-    distant = isinstance(archive.config.vault_dir, S3Location)
-    for some in batched(found, _SIDE_BY_SIDE):
-        ahead = _side_by_side(archive, [one for one in some if one.row.size <= _SMALL]) if distant else {}
-        for one in some:
-            yield one, ahead.get(one.row.id) or _message(archive, one)
 
 
 def _side_by_side(archive: Archive, small: list[Described]) -> dict[str, bytes]:
