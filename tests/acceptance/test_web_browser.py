@@ -1,6 +1,7 @@
 """The web app in a real browser, served by `evqueues web`."""
 
 import re
+import secrets
 import shutil
 from contextlib import closing, contextmanager
 from http.client import HTTPConnection
@@ -10,7 +11,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from evqueues.runner.ports import accepts
 from evqueues.web import users
-from tests.support.mail import message
+from tests.support.mail import User, message
 from tests.support.site import eventually
 from tests.support.web import PASSWORD, archive_all, http_server, rich_message
 
@@ -141,3 +142,30 @@ def test_an_administrator_runs_now_and_watches_the_queues(site, stepper, page):
         assert fits(page)
         page.get_by_role("link", name="Run Now").click()
         expect(page.get_by_text("2 items")).to_be_visible()
+
+
+def test_every_page_fits_a_phone_when_names_are_long(site, stepper, page):
+    name = "accounts.receivable.northern.region." + secrets.token_hex(12)
+    site.dovecot.add_user(name)
+    site.server["mailboxes"].append(name)
+    site.configure()
+    word = "W" * 150
+    mail = rich_message(word, f"<p>{word}</p>", [(f"{word}.bin", "application/zip", b"\0")])
+    [raw] = User(site.dovecot, name).deliver(mail, folder=word)
+    item = archive_all(site, stepper)[raw]
+    users.add(site.archive, name, PASSWORD, ["auditor", "administrator"])
+    with serving(site) as url:
+        page.goto(f"{url}/admin")
+        log_in(page, name, PASSWORD)
+        page.get_by_label("Only this mailbox").fill(name)
+        page.get_by_role("button", name="Report").click()
+        stepper.drain()
+        expect(page.get_by_role("cell", name=name)).to_be_visible()
+        paths = [page.url.removeprefix(url), "/admin", "/admin/runs", f"/i/{item}", "/search"]
+        too_wide = []
+        for path in [*paths, f"/search?q={word}", f"/search?q=before:{word}", "/audit"]:
+            page.goto(url + path)
+            expect(page.get_by_role("button", name="Log out")).to_be_visible()
+            too_wide += [] if fits(page) else [path]
+        assert too_wide == []
+        expect(page.get_by_text(f"query: {word}")).to_be_visible()
