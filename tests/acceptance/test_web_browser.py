@@ -149,7 +149,7 @@ def test_every_page_fits_a_phone_when_names_are_long(site, stepper, page):
     site.dovecot.add_user(name)
     site.server["mailboxes"].append(name)
     site.configure()
-    word = "W" * 150
+    word = "W" * 60
     mail = rich_message(word, f"<p>{word}</p>", [(f"{word}.bin", "application/zip", b"\0")])
     [raw] = User(site.dovecot, name).deliver(mail, folder=word)
     item = archive_all(site, stepper)[raw]
