@@ -1,7 +1,6 @@
 """The web app in a real browser, served by `evqueues web`."""
 
 import re
-import secrets
 import shutil
 from contextlib import closing, contextmanager
 from http.client import HTTPConnection
@@ -11,7 +10,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from evqueues.runner.ports import accepts
 from evqueues.web import users
-from tests.support.mail import User, message
+from tests.support.mail import message
 from tests.support.site import eventually
 from tests.support.web import PASSWORD, archive_all, http_server, rich_message
 
@@ -145,13 +144,10 @@ def test_an_administrator_runs_now_and_watches_the_queues(site, stepper, page):
 
 
 def test_every_page_fits_a_phone_when_names_are_long(site, stepper, page):
-    name = "accounts.receivable.northern.region." + secrets.token_hex(12)
-    site.dovecot.add_user(name)
-    site.server["mailboxes"].append(name)
-    site.configure()
-    word = "W" * 60
+    user = site.user(stem="accounts.receivable.northern.region.disputed.claims")
+    name, word = user.name, "W" * 60
     mail = rich_message(word, f"<p>{word}</p>", [(f"{word}.bin", "application/zip", b"\0")])
-    [raw] = User(site.dovecot, name).deliver(mail, folder=word)
+    [raw] = user.deliver(mail, folder=word)
     item = archive_all(site, stepper)[raw]
     users.add(site.archive, name, PASSWORD, ["auditor", "administrator"])
     with serving(site) as url:

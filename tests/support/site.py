@@ -97,9 +97,9 @@ class Site:
         draft.write_text("".join(f"{key} = {toml(value)}\n" for key, value in self.settings.items() if value))
         draft.replace(self.path)
 
-    def user(self, journal=False, quota_kb=None):
+    def user(self, journal=False, quota_kb=None, stem=None):
         """A new mailbox, listed in the config."""
-        name = f"{'journal' if journal else 'user'}-{secrets.token_hex(4)}"
+        name = f"{stem or ('journal' if journal else 'user')}-{secrets.token_hex(4)}"
         self.dovecot.add_user(name, quota_kb)
         self.server["journal_mailboxes" if journal else "mailboxes"].append(name)
         self.configure()
