@@ -44,7 +44,8 @@ def test_this_release_is_frozen():
 @pytest.mark.parametrize("name", FROZEN)
 def test_a_frozen_installation_opens_whole(tmp_path, shared_redis, monkeypatch, name, vault_alone):
     with tarfile.open(HERE / name) as tar:
-        tar.extractall(tmp_path, filter="data")
+        tar.extraction_filter = getattr(tarfile, "data_filter", None)  # Python 3.11.2 has no filters.
+        tar.extractall(tmp_path)
     then = json.loads((tmp_path / "expected.json").read_text())
     with MaildirSite(tmp_path) as site:
         site.settings = tomllib.loads(site.path.read_text())
