@@ -18,7 +18,8 @@ from evqueues.mime.journal_report import split_report
 from evqueues.mime.text import clean
 from evqueues.model import VaultError
 from evqueues.search.backends.protocol import JOURNAL, Scope
-from evqueues.search.documents import Described, describe, is_authors_folder
+from evqueues.search.documents import describe, is_authors_folder
+from evqueues.search.entries import Described
 from evqueues.search.passages import Passages
 from evqueues.search.query import Words
 from evqueues.search.snippet import Snippet

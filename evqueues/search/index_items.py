@@ -26,6 +26,7 @@ from evqueues.search.file_reader import reread_waiting
 from evqueues.search.file_texts import FileTexts
 from evqueues.search.generations import IndexState
 from evqueues.search.outage import is_standing, note_answer
+from evqueues.search.parsers import spare_cores
 from evqueues.search.turn import TURN_ITEMS, Turn, note_problems, taking_turn, times_received
 from evqueues.vault.marker import require_marker
 
@@ -118,7 +119,7 @@ def _share_out(job: Job) -> IndexState:
 
 def _take_turn(job: Job, state: IndexState) -> IndexState:
     taken = 0
-    with taking_turn(job, state.names()) as turn:
+    with taking_turn(job, state.names(), parsers=spare_cores()) as turn:
         if turn.files.texts.store.is_empty():
             with job.write(INDEXING) as db:
                 reread_waiting(db)

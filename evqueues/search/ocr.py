@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import closing
+from functools import partial
 
 from evqueues.catalog.index_queue import Reread, touch
 from evqueues.jobs.execute import Job
@@ -14,7 +15,8 @@ from evqueues.mime.extract.ocr import Recognized, installed_languages, recognize
 from evqueues.mime.extract.readers.reading import UNKNOWN_PICTURE, Reading
 from evqueues.mime.extract.sandbox import Page, Unreadable
 from evqueues.model import EvqueuesError
-from evqueues.search.documents import describe, entry_for
+from evqueues.search.documents import describe, read_stored
+from evqueues.search.entries import entry_for
 from evqueues.search.file_reader import FileReader, reread_waiting
 from evqueues.search.file_texts import file_key
 from evqueues.vault.marker import require_marker
@@ -74,7 +76,9 @@ class _Turn:
         with self._job.catalog.read() as db:
             described = describe(db, [item_id])
         for one in described:
-            entry_for(self._job.archive, lambda: Gatherer(self._file, seconds=math.inf), one, False)
+            entry_for(
+                partial(read_stored, self._job.archive), lambda: Gatherer(self._file, seconds=math.inf), one
+            )
         if not self._cut_short:
             self.taken.append(item_id)
 

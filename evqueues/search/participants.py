@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from evqueues.config.units import DAY
 from evqueues.mime.addresses import addresses
 from evqueues.mime.dates import parse_date
 from evqueues.mime.headers import VALUE, Headers, header_text
@@ -14,7 +13,7 @@ from evqueues.mime.journal_report import attached_message, authors
 from evqueues.mime.parts import OPAQUE, Part, parse
 from evqueues.search.backends.protocol import Participation
 
-_LONGEST_DELAY = 8 * DAY
+_LONGEST_DELAY = 8 * 24 * 3600
 """For which a sender tries to deliver to a journal that is down."""
 
 # Named one by one, since any server on the way may note its recipients, in Received or a header of its own making.

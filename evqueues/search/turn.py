@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 
 from sqlalchemy import Connection, select
 
@@ -14,17 +15,21 @@ from evqueues.catalog.tables import items, unindexed
 from evqueues.jobs.execute import Job
 from evqueues.search import generations
 from evqueues.search.backends.protocol import Entry, IndexWriter
-from evqueues.search.documents import Described, describe, entry_for, in_reading_order
+from evqueues.search.documents import describe, in_reading_order, read_stored
+from evqueues.search.entries import Described, entry_for
 from evqueues.search.file_reader import FileReader
-from evqueues.search.poison import PARKED, CrashMarker, is_parked
+from evqueues.search.parsers import Parsed, Parsers
+from evqueues.search.poison import CAUSE, PARKED, CrashMarker, is_parked
 
 TURN_SECONDS = 10.0
 TURN_ITEMS = 50_000
 
 
 @contextmanager
-def taking_turn(job: Job, names: Sequence[str], marker_name: str = "in-hand") -> Iterator["Turn"]:
-    """A turn with a writer for each of these generations."""
+def taking_turn(
+    job: Job, names: Sequence[str], marker_name: str = "in-hand", *, parsers: int = 0
+) -> Iterator["Turn"]:
+    """A turn with a writer for each of these generations, and up to so many processes that parse beside it."""
     with ExitStack() as stack:
         writers = {
             name: stack.enter_context(closing(generations.index(job.config, name).writer())) for name in names
@@ -34,12 +39,19 @@ def taking_turn(job: Job, names: Sequence[str], marker_name: str = "in-hand") ->
             with job.write(INDEXING) as db:
                 note_problems(db, {culprit: PARKED})
             marker.clear()
-        yield Turn(job, stack.enter_context(closing(FileReader(job.config))), marker, writers)
+        files = stack.enter_context(closing(FileReader(job.config)))
+        beside = stack.enter_context(closing(Parsers(parsers, partial(read_stored, job.archive))))
+        yield Turn(job, files, marker, writers, beside)
 
 
 class Turn:
     def __init__(
-        self, job: Job, files: FileReader, marker: CrashMarker, writers: Mapping[str, IndexWriter]
+        self,
+        job: Job,
+        files: FileReader,
+        marker: CrashMarker,
+        writers: Mapping[str, IndexWriter],
+        parsers: Parsers,
     ) -> None:
         self.job = job
         self.archive = job.archive
@@ -47,6 +59,7 @@ class Turn:
         self.writers = writers
         self.unfinished: list[str] = []
         self._marker = marker
+        self._parsers = parsers
         self._deadline = time.monotonic() + TURN_SECONDS
         self._problems: dict[str, str] = {}
         self._reread: set[str] = set()
@@ -94,11 +107,12 @@ class Turn:
         self._problems |= dict.fromkeys(gone, "")
         self._never_current.update(gone)
         wanted = set().union(*stale.values())
-        for one in in_reading_order(self.archive, [one for one in described if one.ids[0] in wanted]):
-            if self.is_over():
+        unread = in_reading_order(self.archive, [one for one in described if one.ids[0] in wanted])
+        for one, parsed in self._parsers.each(unread, lambda one: one.ids[0] in parked or self.is_over()):
+            if not parsed and self.is_over():
                 self.unfinished += one.ids
                 continue
-            entry = self._read(one, one.ids[0] in parked)
+            entry = self._note(one, parsed or self._parse(one, one.ids[0] in parked))
             for writer in writers:
                 if entry.ids[0] in stale[writer]:
                     # Each deletion is a query on every segment, so new mail goes without.
@@ -133,15 +147,21 @@ class Turn:
         generations.note_versions(db, {name: writer.version for name, writer in self.writers.items()})
         self.job.count(indexed=len(self._problems), incomplete=sum(map(bool, self._problems.values())))
 
-    def _read(self, one: Described, parked: bool) -> Entry:
+    def _parse(self, one: Described, parked: bool) -> Parsed:
         self._marker.mark(one.ids[0])
         try:
-            entry, problems = entry_for(self.archive, self.files.gatherer, one, parked)
+            parsed = entry_for(
+                partial(read_stored, self.archive), self.files.gatherer, one, CAUSE if parked else ""
+            )
         except Exception:
             self._marker.clear()
             raise
         self._marker.clear()
         self.files.note_uses(one.ids[0])
+        return parsed
+
+    def _note(self, one: Described, parsed: Parsed) -> Entry:
+        entry, problems = parsed
         self._reread.difference_update(one.ids)
         self._problems |= dict.fromkeys(one.ids, "") | {one.ids[0]: "\n".join(problems)}
         if not entry.stamp:

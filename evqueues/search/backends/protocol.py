@@ -3,10 +3,12 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from evqueues.model import EvqueuesError
-from evqueues.search.query import Name, Node
+
+if TYPE_CHECKING:  # The processes that parse mail start a third sooner without it.
+    from evqueues.search.query import Name, Node
 
 FORMAT = 5
 """Raise it with any change to the fields, the words or the text that is read. Indexes are then rebuilt."""
@@ -106,7 +108,7 @@ class Scope:
     journal: frozenset[Span] = frozenset()
     """The addresses by which one took part in journaled mail. That is in JOURNAL and in no folder, has the size of
     one's copy, and is never `unindexed`, which its report may be the cause of."""
-    within: Node | None = None
+    within: "Node | None" = None
     """The mail of one's cases, in place of all the above. A Resolver searches it as it would `everything`, and no
     backend sees this field. Code that goes by the other fields alone finds nothing."""
 
@@ -118,10 +120,10 @@ class Scope:
 class Search:
     """A query, who asks it, and what only the catalog can say about it."""
 
-    tree: Node
+    tree: "Node"
     """A backend gets it from a Resolver, so without `word~` and `thread:`."""
     scope: Scope
-    mailbox_ids: Callable[[Name], list[str]] = lambda _: []
+    mailbox_ids: Callable[["Name"], list[str]] = lambda _: []
     """The mailboxes that a `mailbox:` term means."""
     shared_items: Callable[[str, str], Sequence[str]] = lambda *_: ()
     """The ids that a shared folder shows, by mailbox id and folder name."""

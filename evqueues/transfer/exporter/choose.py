@@ -18,7 +18,8 @@ from evqueues.catalog.packs import is_stored
 from evqueues.catalog.tables import MailboxState, dropped, export_entries, files, items, mailboxes
 from evqueues.config.units import DAY
 from evqueues.model import UsageError
-from evqueues.search.documents import Described, StoredItem, describe
+from evqueues.search.documents import describe
+from evqueues.search.entries import Described, StoredItem
 from evqueues.search.query import parse
 from evqueues.search.searcher import searching
 from evqueues.transfer.exporter.summary import Chosen, Options

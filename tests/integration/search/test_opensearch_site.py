@@ -10,7 +10,7 @@ from evqueues.search import generations, ocr, outage, shares, turn
 from evqueues.search.backends.opensearch import client
 from evqueues.search.backends.opensearch.writer import Writer
 from evqueues.search.backends.protocol import IndexDown
-from evqueues.search.documents import entry_for
+from evqueues.search.entries import entry_for
 from evqueues.services.check.setup import check_storage
 from evqueues.services.upkeep import ask_for_upkeep
 from tests.support.certificates import make_certificates
