@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import closing, suppress
 from functools import partial
 
-from sqlalchemy import exists, select
+from sqlalchemy import exists, func, select
 
 from evqueues.archive.archiving_days import note_archiving_days
 from evqueues.archive.handle import Archive
@@ -26,7 +26,7 @@ from evqueues.search.file_reader import reread_waiting
 from evqueues.search.file_texts import FileTexts
 from evqueues.search.generations import IndexState
 from evqueues.search.outage import is_standing, note_answer
-from evqueues.search.parsers import spare_cores
+from evqueues.search.parsers import cores
 from evqueues.search.turn import TURN_ITEMS, Turn, note_problems, taking_turn, times_received
 from evqueues.vault.marker import require_marker
 
@@ -119,7 +119,7 @@ def _share_out(job: Job) -> IndexState:
 
 def _take_turn(job: Job, state: IndexState) -> IndexState:
     taken = 0
-    with taking_turn(job, state.names(), parsers=spare_cores()) as turn:
+    with taking_turn(job, state.names(), idle_cores=partial(_idle_cores, job)) as turn:
         if turn.files.texts.store.is_empty():
             with job.write(INDEXING) as db:
                 reread_waiting(db)
@@ -142,6 +142,11 @@ def _take_turn(job: Job, state: IndexState) -> IndexState:
         if state.building or db.scalar(select(exists().select_from(index_queue))):
             job.requeue()
     return state
+
+
+def _idle_cores(job: Job) -> int:
+    """As if each running job, this one too, had a core of this host to itself."""
+    return cores() - int(job.catalog.scalar(select(func.count()).where(work.c.lease_until.is_not(None))))
 
 
 def _waiting(job: Job, after: int, *, linger: bool) -> Sequence[Row]:

@@ -31,14 +31,14 @@ _LARGEST = 100_000
 """A larger message nearly always has a file."""
 _PER_MESSAGE = 6000
 """What a message's headers cost, in bytes of its text."""
-_WORTH_A_START = 4_000_000
+_WORTH_A_START = 15_000_000
+"""About a second of parsing."""
 _GROUP, _GROUPS_IN_HAND = 150_000, 2
 _PATIENCE = 10
 
 
-def spare_cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    return min(cores - 1, _MOST)
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def _cost(one: Described) -> int:
@@ -50,10 +50,11 @@ def _is_small(one: Described) -> bool:
 
 
 class Parsers:
-    """The processes start with the first batch that pays for it, and serve until this is closed."""
+    """The processes start when enough mail has had to wait beside idle cores, and serve until this is closed."""
 
-    def __init__(self, count: int, read: Callable[[StoredItem], bytes]) -> None:
-        self._unstarted = count
+    def __init__(self, idle_cores: Callable[[], int], read: Callable[[StoredItem], bytes]) -> None:
+        self._idle_cores = idle_cores
+        self._waited = 0
         self._read = read
         self._parsers: list[_Parser] = []
 
@@ -61,10 +62,10 @@ class Parsers:
         self, batch: Sequence[Described], withheld: Callable[[Described], bool]
     ) -> Iterator[tuple[Described, Parsed | None]]:
         """Each of the batch once, in about its order: with its entry, or for the caller to parse."""
-        if sum(map(_cost, filter(_is_small, batch))) >= _WORTH_A_START:
+        if batch and (wanted := min(self._idle_cores(), _MOST)) > len(self._parsers):
+            self._waited += sum(map(_cost, filter(_is_small, batch)))
             with suppress(OSError):
-                while self._unstarted:
-                    self._unstarted -= 1
+                while self._waited >= _WORTH_A_START and len(self._parsers) < wanted:
                     self._parsers.append(_Parser())
         waiting = deque(batch)
         while waiting:
@@ -105,7 +106,6 @@ class _Parser:
         with theirs:
             command = (sys.executable, "-P", "-m", __name__)
             self._process = subprocess.Popen(command, stdin=theirs.fileno(), stdout=subprocess.DEVNULL)
-        self._socket.settimeout(None)
         self._answers = Connection(os.dup(self._socket.fileno()))
         self._poller = select.poll()
         self._poller.register(self._socket, select.POLLIN)

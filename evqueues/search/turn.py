@@ -1,7 +1,7 @@
 """One turn of an index worker: brings items' entries up to date, until its time is over."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 
@@ -27,9 +27,9 @@ TURN_ITEMS = 50_000
 
 @contextmanager
 def taking_turn(
-    job: Job, names: Sequence[str], marker_name: str = "in-hand", *, parsers: int = 0
+    job: Job, names: Sequence[str], marker_name: str = "in-hand", *, idle_cores: Callable[[], int] = lambda: 0
 ) -> Iterator["Turn"]:
-    """A turn with a writer for each of these generations, and up to so many processes that parse beside it."""
+    """A turn with a writer for each of these generations. Idle cores may parse for it."""
     with ExitStack() as stack:
         writers = {
             name: stack.enter_context(closing(generations.index(job.config, name).writer())) for name in names
@@ -40,7 +40,7 @@ def taking_turn(
                 note_problems(db, {culprit: PARKED})
             marker.clear()
         files = stack.enter_context(closing(FileReader(job.config)))
-        beside = stack.enter_context(closing(Parsers(parsers, partial(read_stored, job.archive))))
+        beside = stack.enter_context(closing(Parsers(idle_cores, partial(read_stored, job.archive))))
         yield Turn(job, files, marker, writers, beside)
 
 
