@@ -88,6 +88,13 @@ class _Items(TypedDict):
 # It also refuses other types, which a newer format may have.
 
 
+def _encoded(table: dict[str, Any]) -> bytes:
+    try:
+        return msgspec.json.encode(table)
+    except UnicodeEncodeError:
+        return json.dumps(msgspec.to_builtins(table)).encode()
+
+
 def _layout(table: bytes) -> _Layout:
     try:
         return msgspec.json.decode(table, type=_Layout)
@@ -143,10 +150,10 @@ def encode_parts(contents: Contents, parts: Iterable[tuple[str, Content]], level
         "parts": offsets,
         "shared": sorted(contents.shared),
         "recipes": contents.recipes,
-        "items": msgspec.to_builtins(contents.records),
+        "items": contents.records,
         "replaces": contents.replaces,
     }
-    table = compress(json.dumps(fields).encode())
+    table = compress(_encoded(fields))
     yield table
     yield _TRAILER.pack(len(table), hashlib.sha256(table).digest(), MAGIC)
 
@@ -339,8 +346,13 @@ class Pack:
             offset = self._content_offsets[number]
 
     def _frame(self, number: int) -> bytes:
-        frame = self._frames.pop(number, None) or self._unpacked(number)
-        self._frames = dict([*self._frames.items(), (number, frame)][-_FRAMES_KEPT:])
+        frames = self._frames
+        if next(reversed(frames), None) == number and (frame := frames.get(number)):
+            return frame
+        frame = frames.get(number) or self._unpacked(number)
+        self._frames = dict(
+            [*(one for one in frames.items() if one[0] != number), (number, frame)][-_FRAMES_KEPT:]
+        )
         return frame
 
     def _unpacked(self, number: int) -> bytes:
