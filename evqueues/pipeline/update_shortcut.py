@@ -6,8 +6,9 @@ leaves the intent for `finish_intents`.
 
 import hashlib
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from sqlalchemy import func, select
 
@@ -55,7 +56,8 @@ def update_shortcut(job: Job) -> None:
         finish_intents(context)
         verifier = BackupVerifier(job.archive)
         look_again = False
-        for folder, batch in _batches(context):
+        factor = partial(large_folders.factor, job.config, context.mailbox)
+        for folder, batch in context.batches(context.locations(context.mine, locations.on_server), factor):
             if isinstance(context.session, SelectingSession):
                 context.session.will_change(folder.name)
             plan = _plan(context, folder, batch, verifier)
@@ -69,12 +71,6 @@ def update_shortcut(job: Job) -> None:
         remove_late_shortcuts(context)
         with job.write_mailbox() as db:
             retry_due(db, job.config, context.here)
-
-
-def _batches(context: MailboxContext) -> Iterator[tuple[FolderRecord, list[LocationWithItem]]]:
-    """The job's own, which show how large the folder is, and then those that it takes over."""
-    yield from context.batches(context.locations(context.mine, locations.on_server))
-    yield from context.batches(large_folders.take_over_waiting(context), large_folders.factor(context))
 
 
 def _plan(

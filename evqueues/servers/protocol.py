@@ -224,9 +224,6 @@ class SelectingSession(Session, Protocol):
     def sample(self, keys: Mapping[str, Sequence[str]], whole: Mapping[str, str]) -> dict[str, Sample]:
         """Describe some messages of many surveyed folders at once, and fetch the one of each that `whole` names."""
 
-    def largest_opened(self) -> int:
-        """The number of messages in the largest folder that it has opened."""
-
     def will_change(self, folder: str) -> None:
         """Open this folder for writing from now on, even to read it. That may clear \\Recent."""
 

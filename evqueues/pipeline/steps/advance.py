@@ -11,11 +11,12 @@ from evqueues.catalog import locations, mailboxes, runs, tables, work
 from evqueues.catalog.database import Row, T, batched
 from evqueues.catalog.events import Placed
 from evqueues.catalog.location_events import record_locations
-from evqueues.catalog.records import Location
+from evqueues.catalog.records import Location, Mailbox
 from evqueues.catalog.tables import LocationState, files, folders, items
 from evqueues.config.settings import Config
 from evqueues.jobs.execute import retry_delay
 from evqueues.model import Origin
+from evqueues.pipeline.steps import large_folders
 from evqueues.pipeline.steps.context import in_batches
 from evqueues.pipeline.steps.policy import note_evaluated_by, policy_in_force, round_trip_is_due
 from evqueues.queues import TaskName
@@ -41,16 +42,50 @@ def enqueue_batches(
     db: Connection, config: Config, message: TaskName, rows: Iterable[Location], **columns: Any
 ) -> None:
     """Make locations the batches of new work. A journal's go on the J queue of the same meaning."""
+    for mailbox, origin, group in _by_mailbox_and_origin(db, rows):
+        for batch in in_batches(config, group):
+            _enqueue(db, message, mailbox, origin, batch, **columns)
+
+
+def _by_mailbox_and_origin(
+    db: Connection, rows: Iterable[Location]
+) -> list[tuple[Mailbox, Origin, list[Location]]]:
     groups = defaultdict(list)
     for row in rows:
         groups[row.mailbox_id, row.origin or Origin.RUN_NOW].append(row)
-    for (mailbox_id, origin), group in groups.items():
-        mailbox = mailboxes.by_id(db, mailbox_id)
-        sent = _FOR_JOURNALS[message] if mailbox.journal else message
-        for batch in in_batches(config, group):
-            label = f"{mailbox.server}/{mailbox.name}, batch of {len(batch)}"
-            work_id = work.enqueue(db, sent, mailbox=mailbox, origin=Origin(origin), label=label, **columns)
-            locations.assign(db, batch, work_id)
+    return [(mailboxes.by_id(db, one), Origin(origin), group) for (one, origin), group in groups.items()]
+
+
+def _enqueue(
+    db: Connection,
+    message: TaskName,
+    mailbox: Mailbox,
+    origin: Origin,
+    batch: Sequence[Location],
+    **columns: Any,
+) -> None:
+    sent = _FOR_JOURNALS[message] if mailbox.journal else message
+    label = f"{mailbox.server}/{mailbox.name}, batch of {len(batch)}"
+    locations.assign(
+        db, batch, work.enqueue(db, sent, mailbox=mailbox, origin=origin, label=label, **columns)
+    )
+
+
+def _enqueue_large(db: Connection, config: Config, rows: Sequence[Location], factor: int) -> None:
+    """Update Shortcut in a very large folder. One short batch runs at a time, and the next grows meanwhile."""
+    for mailbox, origin, group in _by_mailbox_and_origin(db, rows):
+        lock = f"replace {mailbox.id} {origin}"
+        left = large_folders.top_up(db, lock, group, factor * config.storage.batch_size)
+        batches = list(in_batches(config, left, factor=factor))
+        for batch in batches:
+            _enqueue(
+                db,
+                TaskName.UPDATE_SHORTCUT,
+                mailbox,
+                origin,
+                batch,
+                lock=lock if batch is batches[-1] else None,
+            )
 
 
 def advance_stored(db: Connection, config: Config, *where: ColumnElement[bool]) -> None:
@@ -60,7 +95,7 @@ def advance_stored(db: Connection, config: Config, *where: ColumnElement[bool]) 
         for name in ("id", "mailbox_id", "size", "origin", "marked", "cause", "item_id", "received")
     )
     query = (
-        select(*columns, folders.c.name, files.c.secured_at, items.c.removed_at)
+        select(*columns, folders.c.name, folders.c.total, files.c.secured_at, items.c.removed_at)
         .select_from(
             tables.locations.join(folders)
             .join(items, items.c.id == tables.locations.c.item_id)
@@ -96,8 +131,12 @@ def advance_stored(db: Connection, config: Config, *where: ColumnElement[bool]) 
             locations.keep_stored(db, [row for row in rows if not row.marked], reason)
             note_evaluated_by(db, config, mailbox_id, policy)
             due += [row for row in rows if row.marked]
+            continue
+        safe = [row for row in rows if row.secured_at or config.storage.release == "immediately"]
+        if (factor := large_folders.factor(config, mailbox, rows[0].total)) > 1:
+            _enqueue_large(db, config, safe, factor)
         else:
-            due += [row for row in rows if row.secured_at or config.storage.release == "immediately"]
+            due += safe
     enqueue_batches(db, config, TaskName.UPDATE_SHORTCUT, due)
 
 

@@ -1,7 +1,7 @@
 """A job's session with one mailbox, and whether its server may be used now."""
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import cached_property
 from itertools import groupby
@@ -77,13 +77,17 @@ class MailboxContext:
         with self.catalog.read() as db:
             return locations.find_with_items(db, *where, limit=limit)
 
-    def batches(self, rows: Iterable[L], factor: int = 1) -> Iterator[tuple[FolderRecord, list[L]]]:
-        """Locations in batches, each from one folder."""
+    def batches(
+        self, rows: Iterable[L], factor: Callable[[int | None], int] = lambda _: 1
+    ) -> Iterator[tuple[FolderRecord, list[L]]]:
+        """Locations in batches, each from one folder. `factor` lengthens them, by the folder's number of messages."""
         for folder_id, group in groupby(
             sorted(rows, key=lambda row: row.folder_id), lambda row: row.folder_id
         ):
             folder = self.catalog.rows(select(folders).where(folders.c.id == folder_id))[0]
-            for batch in in_batches(self.config, group, self.job.row.args.get("throttled", 0), factor):
+            for batch in in_batches(
+                self.config, group, self.job.row.args.get("throttled", 0), factor(folder.total)
+            ):
                 yield folder, batch
 
 

@@ -1,70 +1,67 @@
-"""Longer passes and larger batches for a very large folder.
+"""Longer passes and larger batches for a very large IMAP folder.
 
-A server goes through a whole folder to open it, and again to expunge from it. So the work that is done for each
-such walk grows with the folder, and a message costs about the same at any size.
+A server goes through a whole folder to open it, to mark mail in it and to expunge from it. So the work that is done for
+each such walk grows with the folder, and a message costs about the same at any size.
 """
 
-from collections import defaultdict
+import time
 from collections.abc import Sequence
 
-from sqlalchemy import exists, select
+from sqlalchemy import Connection, exists, func, select
 
 from evqueues.catalog import locations, locks, tables
-from evqueues.catalog.database import Row
-from evqueues.catalog.records import LocationWithItem
-from evqueues.catalog.tables import LocationState, work
+from evqueues.catalog.records import Location, Mailbox
+from evqueues.catalog.tables import folders, work
+from evqueues.catalog.work import change
+from evqueues.config.settings import Config
 from evqueues.model import Origin
 from evqueues.pipeline.steps.context import BATCH_BYTES, MailboxContext
-from evqueues.servers.protocol import SelectingSession
 
 LARGE = 20_000
-"""Each so many messages in a folder earn it another pass or batch in the same job."""
+"""Each so many messages in a folder earn it another usual pass or batch in the same job."""
 
 _MOST = 10
 _is_queued = work.c.sent_at.is_not(None) & work.c.lease_until.is_(None)
 
 
-def factor(context: MailboxContext) -> int:
-    """How many times its usual share the job may take, by the folders that it has opened."""
-    session = context.session
-    size = session.largest_opened() if isinstance(session, SelectingSession) else 0
-    return max(1, min(size // LARGE, _MOST))
+def factor(config: Config, mailbox: Mailbox, total: int | None) -> int:
+    """How many times its usual share a job takes from a folder with so many messages."""
+    return max(1, min((total or 0) // LARGE, _MOST)) if config.servers[mailbox.server].kind == "imap" else 1
 
 
-def request_waits(context: MailboxContext) -> bool:
-    asked = (work.c.server == context.mailbox.server) & (work.c.origin == Origin.REQUEST)
-    return bool(context.catalog.scalar(select(exists().where(asked, _is_queued))))
-
-
-def take_over_waiting(context: MailboxContext) -> Sequence[LocationWithItem]:
-    """Take the batches of the mailbox's like jobs that are still queued, and end those jobs.
-
-    What has failed or died before stays apart, lest one message hold up the others.
-    """
-    own, most = context.job.row, factor(context) - 1
-    if not (most and _is_untried(own)) or request_waits(context):
-        return []
-    alike = (
-        (work.c.mailbox_id == own.mailbox_id) & (work.c.queue == own.queue) & (work.c.message == own.message)
+def pass_factor(context: MailboxContext) -> int:
+    """By the mailbox's largest folder. A pass is not made longer while a person's request waits."""
+    largest = select(func.max(folders.c.total)).where(folders.c.mailbox_id == context.mailbox.id)
+    asked = exists().where(
+        work.c.server == context.mailbox.server, work.c.origin == Origin.REQUEST, _is_queued
     )
-    first = select(work.c.id).where(alike, _is_queued, work.c.failures == 0).order_by(work.c.id).limit(most)
-    with context.job.write_mailbox() as db:
-        jobs = db.execute(select(work).where(locks.unlocked(db, work, first))).all()
-        ids = [row.id for row in jobs if _is_untried(row) and row.run == own.run]
-        batches = defaultdict(list)
-        for row in locations.find(db, tables.locations.c.work_id.in_(ids)):
-            batches[row.work_id].append(row)
-        taken, size = [], 0
-        for work_id, batch in sorted(batches.items()):
-            size += sum(row.size for row in batch)
-            if size <= BATCH_BYTES and all(
-                row.state == LocationState.PENDING and not row.failures for row in batch
-            ):
-                db.execute(work.delete().where(work.c.id == work_id))
-                taken += batch
-        locations.assign(db, taken, own.id)
-    return context.locations(locations.among(taken), context.mine, locations.on_server) if taken else []
+    most = factor(context.config, context.mailbox, context.catalog.scalar(largest))
+    return 1 if most == 1 or context.catalog.scalar(select(asked)) else most
 
 
-def _is_untried(row: Row) -> bool:
-    return not (row.failures or row.args)
+def top_up(db: Connection, lock: str, rows: Sequence[Location], longest: int) -> Sequence[Location]:
+    """Add to the batch of the job that waits for this lock, and give the rest. Once it is full, it waits no longer.
+
+    A job that has failed or died before gets no more, lest one message hold up the others.
+    """
+    waiting = select(work.c.id).where(work.c.lock == lock, work.c.lease_until.is_(None), work.c.failures == 0)
+    job = db.execute(
+        select(work).where(locks.unlocked(db, work, waiting.order_by(work.c.id.desc()).limit(1)))
+    ).first()
+    if job is None or job.args:
+        return rows
+    held = select(func.count(), func.coalesce(func.sum(tables.locations.c.size), 0))
+    had, size = db.execute(held.where(locations.owned_by(job.id))).one()
+    added = 0
+    while added < min(len(rows), longest - had) and (size := size + rows[added].size) <= BATCH_BYTES:
+        added += 1
+    locations.assign(db, rows[:added], job.id)
+    change(db, job.id, label=f"{job.label.rpartition(' ')[0]} {had + added}")
+    if added < len(rows):
+        change(
+            db,
+            job.id,
+            lock=None,
+            **{"waits_for": None, "due_at": time.time()} if job.waits_for == lock else {},
+        )
+    return rows[added:]

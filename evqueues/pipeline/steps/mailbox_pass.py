@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from itertools import count
+from functools import partial
 
 from sqlalchemy import select
 
@@ -24,16 +24,13 @@ def take_due(context: MailboxContext, limit: int, *, thorough: bool = False) -> 
     """Take `limit` messages that the policy asks for, or more in a very large folder. True if there may be more."""
     take_own(context)
     scanned = context.job.row.args.get("scanned")
-    for turn in count(1):
-        if _journal_scan_is_due(context, scanned) or not _has_backlog(context, limit):
-            began = time.monotonic()
-            if not scan_mailbox(context, BUDGET, thorough=thorough and turn == 1):
-                return True
-            scanned = (time.time(), time.monotonic() - began)
-        if not _take_known(context, limit):
-            return False
-        if turn >= large_folders.factor(context) or large_folders.request_waits(context):
-            break
+    if _journal_scan_is_due(context, scanned) or not _has_backlog(context, limit):
+        began = time.monotonic()
+        if not scan_mailbox(context, BUDGET, thorough=thorough):
+            return True
+        scanned = (time.time(), time.monotonic() - began)
+    if not _take_known(context, limit * large_folders.pass_factor(context)):
+        return False
     if context.mailbox.journal:
         context.job.requeue(scanned=scanned)
     return True
@@ -60,7 +57,9 @@ def _take_known(context: MailboxContext, limit: int) -> bool:
             .limit(limit - len(rows))
         )
         rows += context.locations(tables.locations.c.id.in_(some))
-    for folder, batch in context.batches(rows):
+    for folder, batch in context.batches(
+        rows, partial(large_folders.factor, context.config, context.mailbox)
+    ):
         raise_if_paused(context.job)
         found = [row for row in batch if _just_evaluated(context, row)]
         others = [row for row in batch if not _just_evaluated(context, row)]

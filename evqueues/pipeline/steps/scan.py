@@ -78,6 +78,9 @@ def _scan_folder(
         newest = locations.newest(db)
     _forget(context, folder, scan.gone)
     if not _add_new(context, folder, scan.keys, budget):
+        if scan.total and not uncounted:  # The size of its batches follows from that.
+            with context.job.write_mailbox() as db:
+                db.execute(folders.update().where(folders.c.id == folder.id).values(total=scan.total))
         return None
     total = folder.total if scan.total is None else scan.total
     used = budget.used

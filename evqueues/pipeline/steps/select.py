@@ -90,7 +90,6 @@ def take(
         with job.write_mailbox() as db:
             fail(db, context.config, [(row, explain(error)) for row in locations.find(db, held)])
         raise
-    job.dispatch()
 
 
 def _defer(context: MailboxContext, rows: Sequence[LocationWithItem], waits_for: str) -> None:

@@ -12,7 +12,7 @@ from evqueues.catalog.records import FolderRecord, LocationWithItem
 from evqueues.catalog.tables import Cause
 from evqueues.model import PENDING_MARK
 from evqueues.pipeline.steps.advance import advance_stored, fail
-from evqueues.pipeline.steps.context import MailboxContext
+from evqueues.pipeline.steps.context import MailboxContext, in_batches
 from evqueues.pipeline.steps.identify import Identity, identify, record_seen, record_shortcuts
 from evqueues.pipeline.steps.replacement import saving
 from evqueues.queues import TaskName
@@ -25,7 +25,18 @@ SPOOL_LEVEL = -3
 
 
 def fetch_and_spool(context: MailboxContext, folder: FolderRecord, rows: Sequence[LocationWithItem]) -> None:
+    """What is fetched at once from a very large folder still makes batches, and so packs, of the usual size."""
     fetched = context.session.fetch(folder.name, [row.key for row in rows])
+    for batch in in_batches(context.config, rows):
+        mails = {row.key: fetched.mails[row.key] for row in batch if row.key in fetched.mails}
+        errors = {row.key: fetched.errors[row.key] for row in batch if row.key in fetched.errors}
+        _spool(context, folder, batch, Fetched(mails, errors))
+        context.job.dispatch()
+
+
+def _spool(
+    context: MailboxContext, folder: FolderRecord, rows: Sequence[LocationWithItem], fetched: Fetched
+) -> None:
     found = identify(context, fetched.mails, {row.key for row in rows if row.cause == Cause.REQUEST})
     if marked_shortcuts := [key for key, mail in fetched.mails.items() if found[key].token and _marked(mail)]:
         context.session.mark(folder.name, marked_shortcuts, False)

@@ -10,6 +10,8 @@ from evqueues.servers.protocol import Appended, NewMail
 
 _MAX_BATCH_BYTES = 16 << 20
 _DATE_AND_LENGTH = 45
+_DOVECOT = b"SNIPPET=FUZZY"
+"""A capability of its own. It limits lines and not commands, and each command costs it more in a larger folder."""
 _OVER_QUOTA = re.compile(
     r"over.?quota|quota.*exceeded|exceeded.*quota|not enough disk|no space left", re.IGNORECASE
 )
@@ -36,7 +38,7 @@ class Appender:
         # An empty literal would call off the whole command.
         outcomes = {n: Appended(error="the message is empty") for n, mail in enumerate(mails) if not mail.raw}
         if self._connection.has(b"MULTIAPPEND"):
-            for batch in _batches(mails):
+            for batch in _batches(mails, MAX_ARGUMENTS * (5 if self._connection.has(_DOVECOT) else 1)):
                 try:
                     outcomes.update(
                         zip(batch, self._send(folder, [mails[n] for n in batch], create), strict=True)
@@ -92,7 +94,7 @@ class Appender:
         return [Appended(f"{int(validity)}:{uid}") for uid in uids]
 
 
-def _batches(mails: Sequence[NewMail]) -> Iterator[list[int]]:
+def _batches(mails: Sequence[NewMail], most_text: int) -> Iterator[list[int]]:
     batch: list[int] = []
     text = content = 0
     for n, mail in enumerate(mails):
@@ -100,7 +102,7 @@ def _batches(mails: Sequence[NewMail]) -> Iterator[list[int]]:
             batch.append(n)
             text += len(flag_list(mail.flags)) + _DATE_AND_LENGTH
             content += len(mail.raw)
-        if text > MAX_ARGUMENTS or content > _MAX_BATCH_BYTES:
+        if text > most_text or content > _MAX_BATCH_BYTES:
             yield batch
             batch, text, content = [], 0, 0
     if batch:

@@ -72,7 +72,6 @@ class Folders:
         self._drops = 0
         self._opened: Reply | None = None
         self._stayed = False
-        self.largest = 0
         self.changing: set[str] = set()
         """The folders that are opened for writing even to be read, which spares opening them twice."""
 
@@ -119,8 +118,6 @@ class Folders:
         reply = self.ask("SELECT" if writable else "EXAMINE", name, *parameters)
         if reply:
             self._connection.selected = (self.spelling(name), writable)
-            if (size := reply.last("EXISTS") or b"").isdigit():
-                self.largest = max(self.largest, int(size))
             try:
                 reply = None if name != INBOX and self._is_virtual(self.spelling(name), reply) else reply
             except Dropped:

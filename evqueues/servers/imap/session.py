@@ -45,9 +45,6 @@ class ImapSession:
     def folders(self) -> list[Folder]:
         return self._folders.refresh()
 
-    def largest_opened(self) -> int:
-        return self._folders.largest
-
     def will_change(self, folder: str) -> None:
         self._folders.changing.add(folder)
 

@@ -1,9 +1,13 @@
 """A very large folder is opened and expunged no more often than a large one."""
 
-import pytest
-from sqlalchemy import select
+from functools import partial
+from unittest.mock import Mock
 
-from evqueues.catalog import tables, work
+import pytest
+from sqlalchemy import func, select
+
+from evqueues.catalog import locations, tables, work
+from evqueues.catalog.database import batched
 from evqueues.pipeline.poison import requeue_expired_leases
 from evqueues.queues import TaskName
 from evqueues.servers.imap.connection import Connection
@@ -54,34 +58,85 @@ def test_a_pass_does_not_go_on_while_a_request_waits(site, stepper):
     assert count(stepper.run_now(skip=restores), TaskName.PROCESS_MAILBOX) == 5
 
 
+@pytest.fixture
+def commands(monkeypatch):
+    heard, run = [], Connection.run
+    monkeypatch.setattr(Connection, "run", lambda *args: (heard.append(args[1]), run(*args))[1])
+    return heard
+
+
+def replacing(site):
+    """The size of each batch that waits for Update Shortcut, and whether it waits for its turn to grow."""
+    theirs = (
+        select(tables.work).where(tables.work.c.queue.in_(["mail.A1", "mail.J1"])).order_by(tables.work.c.id)
+    )
+    with site.archive.catalog.read() as db:
+        found = [(row, locations.find(db, locations.owned_by(row.id))) for row in db.execute(theirs).all()]
+    assert all(row.label.endswith(f"batch of {len(batch)}") for row, batch in found)
+    return [(len(batch), bool(row.lock)) for row, batch in found]
+
+
+def test_a_pass_marks_much_at_once_and_stores_it_in_packs_of_the_usual_size(site, stepper, commands):
+    site.user().deliver(*(message() for _ in range(20)))
+    steps = stepper.run_now()
+    assert commands.count("UID STORE") == 3
+    assert count(steps, TaskName.STORE_ITEM) == 11
+
+
+def test_a_folder_counts_as_large_before_all_of_it_is_known(site, stepper, monkeypatch):
+    monkeypatch.setattr("evqueues.pipeline.steps.mailbox_pass.BUDGET", 4)
+    monkeypatch.setattr("evqueues.pipeline.steps.scan.batched", partial(batched, size=4))
+    site.user().deliver(*(message() for _ in range(20)))
+    stepper.run_now(skip=["mail.A3"])
+    stepper.step()
+    stepper.step()
+    with site.archive.catalog.read() as db:
+        assert (len(locations.find(db)), db.scalar(select(func.max(tables.folders.c.total)))) == (8, 20)
+
+
 @pytest.mark.parametrize("journal", [False, pytest.param(True, marks=pytest.mark.long)])
-def test_waiting_batches_are_replaced_together(site, stepper, monkeypatch, journal):
+def test_much_is_replaced_at_once(site, stepper, commands, journal):
     user = site.user(journal=journal)
     raws = secured(site, stepper, user, 20)
-    commands, run = [], Connection.run
-    monkeypatch.setattr(Connection, "run", lambda *args: (commands.append(args[1]), run(*args))[1])
+    assert [size for size, _ in replacing(site)] == [10, 10]
+    commands.clear()
     stepper.step()
-    assert stepper.states().count("archived") > 6
-    assert [commands.count(name) for name in ("EXAMINE", "SELECT", "UID EXPUNGE")] == [0, 3, 2]
+    assert stepper.states().count("archived") == 10
+    assert [commands.count(name) for name in ("EXAMINE", "SELECT", "UID EXPUNGE")] == [0, 2, 1]
     stepper.drain()
     assert stepper.states() == ["archived"] * 20
     assert_all_replaced(site, user, [] if journal else raws)
 
 
+def test_a_batch_grows_while_it_waits_and_not_once_it_runs_or_has_failed(site, stepper):
+    site.configure(storage={"release": "immediately"})
+    user, skip = site.user(), ["mail.A1"]
+
+    def sizes_after(number, **change):
+        if change:
+            with site.archive.catalog.write() as db:
+                db.execute(
+                    tables.work.update().where(tables.work.c.lock.startswith("replace")).values(change)
+                )
+        raws.extend(user.deliver(*(message() for _ in range(number))))
+        stepper.run_now(skip=skip)
+        return replacing(site)
+
+    raws = []
+    assert sizes_after(13) == [(6, False), (6, False), (1, True)]
+    assert sizes_after(1)[2:] == [(2, True)]
+    assert sizes_after(1, lease_until=2e10)[2:] == [(2, True), (1, True)]
+    assert sizes_after(1, lease_until=None, failures=1)[2:] == [(2, True), (1, True), (1, True)]
+    stepper.drain()
+    assert_all_replaced(site, user, raws)
+
+
 @pytest.mark.long
-def test_a_worker_that_dies_with_the_batches_of_others_loses_none(site, stepper, monkeypatch):
+def test_a_worker_that_dies_with_a_large_batch_loses_none(site, stepper, monkeypatch):
     user = site.user()
     raws = secured(site, stepper, user, 12)
-    calls, remove = [], ImapSession.remove
-
-    def dying(*args):
-        calls.append(args)
-        if len(calls) == 2:
-            raise Killed
-        remove(*args)
-
-    monkeypatch.setattr(ImapSession, "remove", dying)
-    with pytest.raises(Killed):
+    with monkeypatch.context() as patch, pytest.raises(Killed):
+        patch.setattr(ImapSession, "remove", Mock(side_effect=Killed))
         stepper.step()
     stepper.later()
     stepper.drain()
