@@ -24,12 +24,14 @@ def take_due(context: MailboxContext, limit: int, *, thorough: bool = False) -> 
     """Take `limit` messages that the policy asks for, or more in a very large folder. True if there may be more."""
     take_own(context)
     scanned = context.job.row.args.get("scanned")
-    if _journal_scan_is_due(context, scanned) or not _has_backlog(context, limit):
+    most = limit * large_folders.pass_factor(context)
+    if _journal_scan_is_due(context, scanned) or not _has_backlog(context, most):
         began = time.monotonic()
         if not scan_mailbox(context, BUDGET, thorough=thorough):
             return True
         scanned = (time.time(), time.monotonic() - began)
-    if not _take_known(context, limit * large_folders.pass_factor(context)):
+        most = limit * large_folders.pass_factor(context)
+    if not _take_known(context, most):
         return False
     if context.mailbox.journal:
         context.job.requeue(scanned=scanned)

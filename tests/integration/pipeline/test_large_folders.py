@@ -83,7 +83,9 @@ def test_a_pass_marks_much_at_once_and_stores_it_in_packs_of_the_usual_size(site
     assert count(steps, TaskName.STORE_ITEM) == 11
 
 
-def test_a_folder_counts_as_large_before_all_of_it_is_known(site, stepper, monkeypatch):
+def test_a_folder_counts_as_large_before_all_of_it_is_known_and_is_taken_to_its_end(
+    site, stepper, monkeypatch
+):
     monkeypatch.setattr("evqueues.pipeline.steps.mailbox_pass.BUDGET", 4)
     monkeypatch.setattr("evqueues.pipeline.steps.scan.batched", partial(batched, size=4))
     site.user().deliver(*(message() for _ in range(20)))
@@ -92,6 +94,8 @@ def test_a_folder_counts_as_large_before_all_of_it_is_known(site, stepper, monke
     stepper.step()
     with site.archive.catalog.read() as db:
         assert (len(locations.find(db)), db.scalar(select(func.max(tables.folders.c.total)))) == (8, 20)
+    stepper.drain()
+    assert stepper.states() == ["stored"] * 20
 
 
 @pytest.mark.parametrize("journal", [False, pytest.param(True, marks=pytest.mark.long)])
