@@ -72,15 +72,25 @@ def find_unannounced(archive: Archive) -> None:
         at, number = SMTP_LISTED.get(db) or (None, 0)
     if not is_due(at, now, min(number / _LISTED_IN_A_SECOND, HOUR)):
         return
+    if not at and _announce_listed(archive) < _SHORT_SPOOL:
+        return
+    # Noted before the listing that it stands for, or it would undo a `hurry` for an entry that came meanwhile.
+    with archive.catalog.write(JOURNALING) as db:
+        SMTP_LISTED.set(db, (now, 0))
+    number = _announce_listed(archive)
+    with archive.catalog.write(JOURNALING) as db:
+        if SMTP_LISTED.get(db):
+            SMTP_LISTED.set(db, (now, number) if number >= _SHORT_SPOOL else None)
+
+
+def _announce_listed(archive: Archive) -> int:
     names = archive.spool.names(SPOOL_SMTP)
     for some in batched(names):
         known = archive.catalog.rows(select(smtp_entries.c.name).where(smtp_entries.c.name.in_(some)))
         if new := sorted(set(some) - {row.name for row in known}):
             with archive.catalog.write(JOURNALING) as db:
                 announce(db, new)
-    if at or len(names) >= _SHORT_SPOOL:
-        with archive.catalog.write(JOURNALING) as db:
-            SMTP_LISTED.set(db, (now, len(names)) if len(names) >= _SHORT_SPOOL else None)
+    return len(names)
 
 
 def spool_length(archive: Archive) -> int:

@@ -101,6 +101,28 @@ def test_a_long_spool_is_listed_only_now_and_then(site, stepper, monkeypatch):
     assert awaited in archived(site), "`wait` always lists it"
 
 
+@pytest.mark.parametrize("listing", [1, 2])
+def test_an_entry_that_comes_unannounced_during_a_listing_is_found_by_the_next(site, monkeypatch, listing):
+    monkeypatch.setattr(smtp_queue, "_SHORT_SPOOL", 1)
+    monkeypatch.setattr(smtp_queue, "_LISTED_IN_A_SECOND", 0.001)
+    spool(site, message())
+    archive, listings = site.archive, []
+    names = archive.spool.names
+
+    def overtaken(folder):
+        listings.append(names(folder))
+        if len(listings) == listing:
+            spool(site, message())
+            with archive.catalog.write() as db:
+                smtp_queue.hurry(db)
+        return listings[-1]
+
+    monkeypatch.setattr(archive.spool, "names", overtaken)
+    for _ in range(2):
+        smtp_queue.find_unannounced(archive)
+    assert smtp_queue.spool_length(archive) == 2
+
+
 def test_a_trickle_gathers_for_as_long_as_it_has_lasted_up_to_a_minute(site, stepper, monkeypatch):
     now = [1e9]
     monkeypatch.setattr(smtp_queue, "time", SimpleNamespace(time=lambda: now[0]))
