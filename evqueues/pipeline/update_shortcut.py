@@ -53,6 +53,7 @@ def update_shortcut(job: Job) -> None:
         return
     job.archive.require_vault()
     with open_mailbox(job) as context:
+        large_folders.close_batch(job)
         finish_intents(context)
         verifier = BackupVerifier(job.archive)
         look_again = False

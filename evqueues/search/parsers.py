@@ -19,7 +19,7 @@ from typing import NoReturn
 
 from evqueues.collector import tune_gc
 from evqueues.mime.extract.content import Gatherer
-from evqueues.model import EvqueuesError, VaultError
+from evqueues.model import EvqueuesError
 from evqueues.search.backends.protocol import Entry
 from evqueues.search.entries import Described, StoredItem, entry_for
 
@@ -90,7 +90,7 @@ class Parsers:
         group, others, cost = [], [], 0
         while waiting and cost < _GROUP:
             cost += _cost(one := waiting.popleft())
-            with suppress(VaultError):
+            with suppress(Exception):  # The worker reads it again, and knows what each error means.
                 if _is_small(one) and not withheld(one):
                     group.append((one, self._read(one.row)))
                     continue

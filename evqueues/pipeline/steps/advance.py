@@ -92,7 +92,17 @@ def advance_stored(db: Connection, config: Config, *where: ColumnElement[bool]) 
     """Of the pending originals that are stored, finish those that stay, and send on those that are backed up."""
     columns = (
         tables.locations.c[name]
-        for name in ("id", "mailbox_id", "size", "origin", "marked", "cause", "item_id", "received")
+        for name in (
+            "id",
+            "mailbox_id",
+            "size",
+            "origin",
+            "marked",
+            "cause",
+            "item_id",
+            "received",
+            "failures",
+        )
     )
     query = (
         select(*columns, folders.c.name, folders.c.total, files.c.secured_at, items.c.removed_at)
@@ -134,7 +144,9 @@ def advance_stored(db: Connection, config: Config, *where: ColumnElement[bool]) 
             continue
         safe = [row for row in rows if row.secured_at or config.storage.release == "immediately"]
         if (factor := large_folders.factor(config, mailbox, rows[0].total)) > 1:
-            _enqueue_large(db, config, safe, factor)
+            # What has failed before stays apart, lest one message hold up thousands.
+            _enqueue_large(db, config, [row for row in safe if not row.failures], factor)
+            due += [row for row in safe if row.failures]
         else:
             due += safe
     enqueue_batches(db, config, TaskName.UPDATE_SHORTCUT, due)

@@ -14,6 +14,7 @@ from evqueues.catalog.records import Location, Mailbox
 from evqueues.catalog.tables import folders, work
 from evqueues.catalog.work import change
 from evqueues.config.settings import Config
+from evqueues.jobs.execute import Job
 from evqueues.model import Origin
 from evqueues.pipeline.steps.context import BATCH_BYTES, MailboxContext
 
@@ -32,17 +33,26 @@ def factor(config: Config, mailbox: Mailbox, total: int | None) -> int:
 def pass_factor(context: MailboxContext) -> int:
     """By the mailbox's largest folder. A pass is not made longer while a person's request waits."""
     largest = select(func.max(folders.c.total)).where(folders.c.mailbox_id == context.mailbox.id)
-    asked = exists().where(
-        work.c.server == context.mailbox.server, work.c.origin == Origin.REQUEST, _is_queued
-    )
     most = factor(context.config, context.mailbox, context.catalog.scalar(largest))
-    return 1 if most == 1 or context.catalog.scalar(select(asked)) else most
+    return 1 if most == 1 or request_waits(context) else most
+
+
+def request_waits(context: MailboxContext) -> bool:
+    asked = (work.c.server == context.mailbox.server) & (work.c.origin == Origin.REQUEST)
+    return bool(context.catalog.scalar(select(exists().where(asked, _is_queued))))
+
+
+def close_batch(job: Job) -> None:
+    """A job that has begun may be put off for the sake of one message, so it is topped up no more."""
+    if job.row.lock:
+        with job.write_mailbox() as db:
+            change(db, job.row.id, args=job.row.args | {"begun": True})
 
 
 def top_up(db: Connection, lock: str, rows: Sequence[Location], longest: int) -> Sequence[Location]:
     """Add to the batch of the job that waits for this lock, and give the rest. Once it is full, it waits no longer.
 
-    A job that has failed or died before gets no more, lest one message hold up the others.
+    A job that has run before gets no more, lest one message hold up the others.
     """
     waiting = select(work.c.id).where(work.c.lock == lock, work.c.lease_until.is_(None), work.c.failures == 0)
     job = db.execute(

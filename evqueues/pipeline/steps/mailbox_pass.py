@@ -31,14 +31,14 @@ def take_due(context: MailboxContext, limit: int, *, thorough: bool = False) -> 
             return True
         scanned = (time.time(), time.monotonic() - began)
         most = limit * large_folders.pass_factor(context)
-    if not _take_known(context, most):
+    if not _take_known(context, most, limit):
         return False
     if context.mailbox.journal:
         context.job.requeue(scanned=scanned)
     return True
 
 
-def _take_known(context: MailboxContext, limit: int) -> bool:
+def _take_known(context: MailboxContext, limit: int, usual: int) -> bool:
     with context.job.write_mailbox() as db:
         # Process Moved Items in Folder gives back to this run whatever turns out to be new. What it has
         # followed before this point is due below.
@@ -59,9 +59,13 @@ def _take_known(context: MailboxContext, limit: int) -> bool:
             .limit(limit - len(rows))
         )
         rows += context.locations(tables.locations.c.id.in_(some))
+    done = 0
     for folder, batch in context.batches(
         rows, partial(large_folders.factor, context.config, context.mailbox)
     ):
+        if done >= usual and large_folders.request_waits(context):
+            return True
+        done += len(batch)
         raise_if_paused(context.job)
         found = [row for row in batch if _just_evaluated(context, row)]
         others = [row for row in batch if not _just_evaluated(context, row)]

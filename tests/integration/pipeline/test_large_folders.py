@@ -8,7 +8,9 @@ from sqlalchemy import func, select
 
 from evqueues.catalog import locations, tables, work
 from evqueues.catalog.database import batched
+from evqueues.jobs.execute import Defer
 from evqueues.pipeline.poison import requeue_expired_leases
+from evqueues.pipeline.steps import large_folders
 from evqueues.queues import TaskName
 from evqueues.servers.imap.connection import Connection
 from evqueues.servers.imap.session import ImapSession
@@ -133,6 +135,34 @@ def test_a_batch_grows_while_it_waits_and_not_once_it_runs_or_has_failed(site, s
     assert sizes_after(1, lease_until=None, failures=1)[2:] == [(2, True), (1, True), (1, True)]
     stepper.drain()
     assert_all_replaced(site, user, raws)
+
+
+def test_what_has_failed_or_was_put_off_stays_apart_from_new_mail(site, stepper, monkeypatch):
+    site.configure(storage={"release": "immediately"})
+    user = site.user()
+    user.deliver(*(message() for _ in range(8)))
+    stepper.run_now(skip=["mail.A1", "storage.archive"])
+    with site.archive.catalog.write() as db:
+        db.execute(tables.locations.update().where(tables.locations.c.id < 3).values(failures=1))
+    stepper.drain(skip=["mail.A1"])
+    assert replacing(site) == [(2, False), (4, False), (2, True)]
+
+    monkeypatch.setattr(
+        "evqueues.pipeline.update_shortcut.wait_for_earlier_intents", Mock(side_effect=Defer(None))
+    )
+    stepper.drain()
+    user.deliver(message())
+    stepper.run_now(skip=["mail.A1"])
+    assert replacing(site)[2:] == [(2, True), (1, True)]
+
+
+def test_a_longer_pass_ends_when_a_request_comes(site, stepper, monkeypatch):
+    site.user().deliver(*(message() for _ in range(20)))
+    monkeypatch.setattr(large_folders, "request_waits", Mock(side_effect=[False, True]))
+    stepper.run_now(skip=["mail.A3"])
+    stepper.step()
+    stepper.step()
+    assert stepper.states().count("pending") == 10
 
 
 @pytest.mark.long
