@@ -6,6 +6,7 @@ import json
 import struct
 from bisect import bisect_right
 from collections.abc import Callable, Container, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from io import BytesIO
@@ -89,10 +90,11 @@ class _Items(TypedDict):
 
 
 def _encoded(table: dict[str, Any]) -> bytes:
-    try:
-        return msgspec.json.encode(table)
-    except UnicodeEncodeError:
-        return json.dumps(msgspec.to_builtins(table)).encode()
+    """The format has ASCII with escapes, which msgspec does not write."""
+    with suppress(UnicodeEncodeError):
+        if (encoded := msgspec.json.encode(table)).isascii():
+            return encoded
+    return json.dumps(msgspec.to_builtins(table)).encode()
 
 
 def _layout(table: bytes) -> _Layout:

@@ -36,6 +36,15 @@ def test_messages_of_any_size_come_back_in_any_order(tmp_path, seed):
         assert opened.read(record) == raw
 
 
+@pytest.mark.parametrize("folder", ["Work", "Año", "\udcff"])
+def test_the_table_is_ascii(tmp_path, folder):
+    record = Record("item", hashlib.sha256(b"a").hexdigest(), 1, OWNER, folder, 0, [])
+    FolderStore(tmp_path).create("pack", encode_pack([(record, b"a")]))
+    assert (
+        json.loads(Pack(FolderStore(tmp_path), "pack")._table.decode("ascii"))["items"][0]["folder"] == folder
+    )
+
+
 @pytest.mark.parametrize("style", [{}, {"separators": (",", ":")}, {"indent": 2, "sort_keys": True}])
 @pytest.mark.parametrize("folder", ['}, "format": 2', '}, "format": \udcff', "\U0001f4e6"])
 def test_a_table_reads_as_its_json_in_any_order_and_spacing(tmp_path, style, folder):
