@@ -12,7 +12,7 @@ STEPS = {
     "fetch": ("evqueues.pipeline.steps.spool", "identify"),
     "store": ("evqueues.storage.store_item", "write_pack"),
     "release": ("evqueues.pipeline.update_shortcut", "_verdict"),
-    "index": ("evqueues.search.documents", "_read"),
+    "index": ("evqueues.search.entries", "_read"),
 }
 
 
