@@ -10,7 +10,7 @@ from evqueues.cli.output import say
 _EXIT = {"ok": 0, "warning": 1, "critical": 2, "unknown": 3}
 _LIMITS = {
     "queue_age": "Wait on a queue for requests, shortcuts, journals or storage.",
-    "bulk_age": "Wait on a queue for passes, moves, synchronizing or upkeep.",
+    "bulk_age": "Wait on a queue for passes, moves, synchronizing, upkeep or exports.",
     "clock_age": "Time since beat and the clock worker last ticked.",
     "unsecured_age": "Wait of stored mail for a backup.",
     "journal_lag": "Age of journal mail that is not stored.",

@@ -112,7 +112,7 @@ def _delete_merged(job: Job, store: FileStore) -> Iterator[None]:
 
 
 def _is_spare(store: FileStore, volume: Volume, number: int) -> bool:
-    """A sound file with other bytes tells another history, which somebody will want to read."""
+    """A sound file with other bytes is from a ledger that has diverged, which somebody will want to read."""
     try:
         stored = on_disk(store).read(segment_name(number))
         if stored == volume.segment(number):

@@ -104,6 +104,6 @@ def test_a_replica_that_was_away_while_an_old_vault_went_on_is_not_overwritten(s
     command("hold", "add", "Another history", "--query", "x")
     before = content(disk.rename(replica))
     upkeep(stepper)
-    assert "another history" in command("repair", status=1)
+    assert "has diverged" in command("repair", status=1)
     assert before.items() <= content(replica).items()
     site.damaged = True

@@ -104,8 +104,8 @@ def tells_another_history(store: FileStore, other: FileStore, number: int) -> bo
 
 def diverged(replica: FileStore, number: int) -> str:
     return (
-        f"{replica}/{segment_name(number)} tells another history than the vault, so it is left as it is; "
-        "keep that replica, and name a new one in storage.replica"
+        f"the replica's ledger has diverged from the vault's at {replica}/{segment_name(number)}, "
+        "so it is left as it is; keep that replica, and name a new one in storage.replica"
     )
 
 

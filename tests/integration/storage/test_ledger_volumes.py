@@ -138,7 +138,7 @@ def test_a_volume_never_hides_another_history_in_a_replica(site, stepper):
         tidy(site, stepper)
     assert theirs.items() <= content(other.config.vault_dir / "ledger").items()
     assert not (other.config.vault_dir / volume_name(1)).exists()
-    assert any("another history" in wait["cause"] for wait in stepper.status()["waiting"])
+    assert any("has diverged" in wait["cause"] for wait in stepper.status()["waiting"])
 
 
 @pytest.mark.parametrize("until", [2, 9])
