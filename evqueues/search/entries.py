@@ -13,6 +13,8 @@ from evqueues.search.backends.protocol import JOINED_FLAG, WRAPPER_FIELDS, Entry
 from evqueues.search.fields import EntryReader
 from evqueues.search.participants import Copy, copy_of
 
+Parsed = tuple[Entry, list[str]]
+
 
 class StoredItem(NamedTuple):
     """Its fields are read ten times as fast as a row's."""
@@ -54,7 +56,7 @@ class Described:
 
 def entry_for(
     read: Callable[[StoredItem], bytes], gatherer: Callable[[], Gatherer], one: Described, parked: str = ""
-) -> tuple[Entry, list[str]]:
+) -> Parsed:
     """The entry, and what could not be read for it. Even a message that is lost is found by its folders.
 
     `parked` is the cause, if the message is not to be read.

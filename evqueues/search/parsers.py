@@ -20,10 +20,7 @@ from typing import NoReturn
 from evqueues.collector import tune_gc
 from evqueues.mime.extract.content import Gatherer
 from evqueues.model import EvqueuesError
-from evqueues.search.backends.protocol import Entry
-from evqueues.search.entries import Described, StoredItem, entry_for
-
-Parsed = tuple[Entry, list[str]]
+from evqueues.search.entries import Described, Parsed, StoredItem, entry_for
 
 _MOST = 3
 """The worker's own part, reading the vault and filling the index, is a quarter of all or more."""

@@ -16,9 +16,9 @@ from evqueues.jobs.execute import Job
 from evqueues.search import generations
 from evqueues.search.backends.protocol import Entry, IndexWriter
 from evqueues.search.documents import describe, in_reading_order, read_stored
-from evqueues.search.entries import Described, entry_for
+from evqueues.search.entries import Described, Parsed, entry_for
 from evqueues.search.file_reader import FileReader
-from evqueues.search.parsers import Parsed, Parsers
+from evqueues.search.parsers import Parsers
 from evqueues.search.poison import CAUSE, PARKED, CrashMarker, is_parked
 
 TURN_SECONDS = 10.0

@@ -90,20 +90,9 @@ def _enqueue_large(db: Connection, config: Config, rows: Sequence[Location], fac
 
 def advance_stored(db: Connection, config: Config, *where: ColumnElement[bool]) -> None:
     """Of the pending originals that are stored, finish those that stay, and send on those that are backed up."""
-    columns = (
-        tables.locations.c[name]
-        for name in (
-            "id",
-            "mailbox_id",
-            "size",
-            "origin",
-            "marked",
-            "cause",
-            "item_id",
-            "received",
-            "failures",
-        )
-    )
+    columns = tables.locations.c[
+        "id", "mailbox_id", "size", "origin", "marked", "cause", "item_id", "received", "failures"
+    ]
     query = (
         select(*columns, folders.c.name, folders.c.total, files.c.secured_at, items.c.removed_at)
         .select_from(

@@ -68,10 +68,7 @@ def top_up(db: Connection, lock: str, rows: Sequence[Location], longest: int) ->
     locations.assign(db, rows[:added], job.id)
     change(db, job.id, label=f"{job.label.rpartition(' ')[0]} {had + added}")
     if added < len(rows):
-        change(
-            db,
-            job.id,
-            lock=None,
-            **{"waits_for": None, "due_at": time.time()} if job.waits_for == lock else {},
-        )
+        change(db, job.id, lock=None)
+        if job.waits_for == lock:
+            change(db, job.id, waits_for=None, due_at=time.time())
     return rows[added:]

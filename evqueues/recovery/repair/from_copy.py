@@ -8,7 +8,7 @@ from evqueues.archive.handle import Archive
 from evqueues.archive.strangers import strangers_among
 from evqueues.catalog.tables import files
 from evqueues.model import VaultError
-from evqueues.storage.backup.replica import diverged, reads, tells_another_history
+from evqueues.storage.backup.replica import diverged, has_diverged, reads
 from evqueues.vault.keys import KeyTrouble
 from evqueues.vault.marker import MARKER, Marker, read_marker
 from evqueues.vault.paths import (
@@ -68,7 +68,7 @@ def repair_copy(vault: FileStore, replica: FileStore, name: str, digest: bytes) 
     if (number := segment_number(name)) and on_disk(target).size(volume_name(number)) is not None:
         return None  # It is the volume that needs repair.
     try:
-        if (number := max(numbers_in(name), default=0)) and tells_another_history(target, source, number):
+        if (number := max(numbers_in(name), default=0)) and has_diverged(target, source, number):
             if target is replica:
                 raise VaultError(diverged(replica, number))
             set_aside(vault, name)  # It was written, not garbled, and somebody will want to read it.

@@ -14,7 +14,7 @@ from evqueues.catalog import packs
 from evqueues.catalog.tables import damage, dropped, files
 from evqueues.model import VaultError
 from evqueues.recovery.repair.from_copy import hash_of, repair_copy, set_aside
-from evqueues.storage.backup.replica import diverged, reads, tells_another_history
+from evqueues.storage.backup.replica import diverged, has_diverged, reads
 from evqueues.vault.paths import VOLUMES, numbers_in, segment_name
 from evqueues.vault.segment import open_segment, read_segment, segment_facts
 from evqueues.vault.stores.encrypted import on_disk
@@ -66,7 +66,7 @@ def _sound_segments(vault: FileStore, replica: FileStore | None, name: str) -> d
     """Back along the chain. Before a segment that was written anew, and not just garbled, none is believed."""
     stores, numbers = [store for store in (vault, replica) if store], numbers_in(name)
     following = numbers[-1] + 1
-    if replica and tells_another_history(replica, vault, following):
+    if replica and has_diverged(replica, vault, following):
         raise VaultError(diverged(replica, following))
     expected = next((read_segment(one, following).previous for one in stores if reads(one, following)), None)
     found = {}

@@ -96,7 +96,7 @@ def reads(store: FileStore, number: int) -> bool:
     return True
 
 
-def tells_another_history(store: FileStore, other: FileStore, number: int) -> bool:
+def has_diverged(store: FileStore, other: FileStore, number: int) -> bool:
     """Whether both have a sound segment with this number, and not the same."""
     both = reads(store, number) and reads(other, number)
     return both and segment_hash(store, number) != segment_hash(other, number)
@@ -125,7 +125,7 @@ def _copy(vault: FileStore, replica: FileStore, row: Row, there: bool) -> None:
             (one for one in map(segment_number, replica.names(LEDGER)) if one and one in numbers),
             default=None,
         )
-    if newest and tells_another_history(replica, vault, newest):
+    if newest and has_diverged(replica, vault, newest):
         raise VaultError(diverged(replica, newest))
     if there:
         replica.delete(row.name)
