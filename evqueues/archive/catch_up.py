@@ -14,9 +14,9 @@ from evqueues.archive.register_pack import enter_checked, enter_file, file_facts
 from evqueues.archive.strangers import strangers_among
 from evqueues.archive.texts import learn, note_stored
 from evqueues.catalog import clock, imap_uids, packs, trail
+from evqueues.catalog.arrays import one_of
 from evqueues.catalog.database import Catalog
 from evqueues.catalog.events import Audited, Event, FolderEvent, PackDropped, PackWritten, parse, refs_of
-from evqueues.catalog.one_of import one_of
 from evqueues.catalog.packs import holders
 from evqueues.catalog.tables import copies, dropped, events, files, items
 from evqueues.model import VaultError

@@ -10,11 +10,11 @@ from typing import Any
 from sqlalchemy import Connection, select
 
 from evqueues.catalog import growth, item_states, locations, mailboxes, packs, tables
+from evqueues.catalog.arrays import one_of
 from evqueues.catalog.database import Catalog, batched, insert_new, now
 from evqueues.catalog.events import PackWritten, record
 from evqueues.catalog.index_queue import touch
 from evqueues.catalog.locks import LockScope
-from evqueues.catalog.one_of import one_of
 from evqueues.catalog.packs import holders
 from evqueues.catalog.tables import (
     MailboxState,

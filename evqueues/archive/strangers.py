@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from sqlalchemy import Column, Connection, func, select
 
-from evqueues.catalog.database import Catalog, batched, each_of, insert_new
+from evqueues.catalog.arrays import one_of
+from evqueues.catalog.database import Catalog, batched, insert_new
 from evqueues.catalog.events import PackDropped
 from evqueues.catalog.settings import FORGOTTEN_DROPS
 from evqueues.catalog.tables import dropped, files
@@ -42,7 +43,7 @@ def _not_in(catalog: Catalog, column: Column[str], names: Sequence[str]) -> list
     found: list[str] = []
     for some in batched(names):
         with catalog.read() as db:
-            known = set(db.scalars(select(column).where(column.in_(each_of(db, some)))))
+            known = set(db.scalars(select(column).where(one_of(column, some))))
         found += (name for name in some if name not in known)
     return found
 
@@ -70,7 +71,7 @@ def _recall(catalog: Catalog, vault: FileStore, names: set[str]) -> set[str]:
 
 def forget_drops(db: Connection, still_there: Iterable[str]) -> None:
     old = dropped.c.deleted & (dropped.c.at < time.time() - _REMEMBERED)
-    old &= dropped.c.name.not_in(each_of(db, list(still_there)))
+    old &= ~one_of(dropped.c.name, still_there)
     if greatest := db.scalar(select(func.max(dropped.c.name)).where(old)):
         FORGOTTEN_DROPS.set(db, max(greatest, FORGOTTEN_DROPS.get(db) or ""))
         db.execute(dropped.delete().where(old))

@@ -1,7 +1,6 @@
 """Opening the catalog, and its transactions."""
 
 import atexit
-import json
 import os
 import sqlite3
 import time
@@ -12,18 +11,11 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from sqlalchemy import (
-    JSON,
     URL,
     Connection,
     Engine,
-    Select,
     Table,
-    cast,
     create_engine,
-    func,
-    literal,
-    select,
-    true,
 )
 from sqlalchemy import Row as _Row
 from sqlalchemy.dialects.sqlite import Insert, insert
@@ -146,15 +138,6 @@ def now(db: Connection) -> float:
 def insert_new(table: Table) -> Insert:
     """An insert that passes over rows which are there already."""
     return insert(table).on_conflict_do_nothing()
-
-
-def each_of(db: Connection, texts: Sequence[str]) -> Select[Any]:
-    """A row for each. They are one parameter, which costs far less than one for each."""
-    given = literal(json.dumps(texts))
-    if db.dialect.name == "sqlite":
-        # Without a WHERE, SQLite takes an ON CONFLICT that follows for part of a join.
-        return select(func.json_each(given).table_valued("value").c.value).where(true())
-    return select(func.json_array_elements_text(cast(given, JSON)))
 
 
 def batched(things: Sequence[T], size: int = 2000) -> Iterator[Sequence[T]]:

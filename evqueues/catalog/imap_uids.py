@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, Connection, Select, Text, bindparam, cast, exists, func, select, tuple_
 
 from evqueues.catalog import sharing
-from evqueues.catalog.database import Row, batched, each_of
+from evqueues.catalog.arrays import one_of
+from evqueues.catalog.database import Row, batched
 from evqueues.catalog.packs import is_stored
 from evqueues.catalog.settings import IMAP_VALIDITY
 from evqueues.catalog.tables import (
@@ -93,7 +94,7 @@ def stored(db: Connection, item_ids: Sequence[str]) -> list[Stored]:
     """Those of these items that are stored and not removed."""
     if not item_ids:
         return []
-    return list(map(Stored._make, db.execute(_STORED.where(items.c.id.in_(each_of(db, item_ids)))).all()))
+    return list(map(Stored._make, db.execute(_STORED.where(one_of(items.c.id, item_ids))).all()))
 
 
 def folder(db: Connection, key: str) -> Row | None:

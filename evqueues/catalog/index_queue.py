@@ -7,10 +7,9 @@ from enum import StrEnum
 from sqlalchemy import ColumnElement, Connection, Text, exists, func, literal, select
 
 from evqueues.catalog import imap_changes, locks, work
-from evqueues.catalog.arrays import as_rows
-from evqueues.catalog.database import Row, batched
+from evqueues.catalog.arrays import as_rows, one_of
+from evqueues.catalog.database import Row
 from evqueues.catalog.locks import Last
-from evqueues.catalog.one_of import one_of
 from evqueues.catalog.settings import REMOVED_AT
 from evqueues.catalog.tables import index_queue, items, locations, unindexed, unpurged
 from evqueues.queues import TaskName
@@ -28,13 +27,13 @@ class Reread(StrEnum):
 
 def touch(db: Connection, item_ids: Iterable[str | None], reread: Reread | None = None) -> None:
     """Note that stored items are new, or may have other folders. One that has not changed costs little."""
-    for some in batched(sorted(set(filter(None, item_ids)))):
+    if some := sorted(set(filter(None, item_ids))):
         touch_where(db, one_of(items.c.id, some), reread)
 
 
 def touch_at(db: Connection, location_ids: Iterable[int]) -> None:
     """Touch the items that are at these locations."""
-    for some in batched(list(location_ids)):
+    if some := list(location_ids):
         touch_where(db, items.c.id.in_(select(locations.c.item_id).where(one_of(locations.c.id, some))))
 
 

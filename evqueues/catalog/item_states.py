@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterable, Sequence
 from sqlalchemy import Connection, exists, select
 
 from evqueues.catalog import imap_changes
+from evqueues.catalog.arrays import one_of
 from evqueues.catalog.database import insert_new
-from evqueues.catalog.one_of import one_of
 from evqueues.catalog.records import Item
 from evqueues.catalog.tables import copies, items, locations
 

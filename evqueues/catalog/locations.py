@@ -12,11 +12,10 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, Insert, Select, bindparam, case, exists, func, select
 
-from evqueues.catalog.arrays import as_rows
+from evqueues.catalog.arrays import as_rows, one_of
 from evqueues.catalog.clock import no_earlier_than_ledger
 from evqueues.catalog.database import batched, insert_new
 from evqueues.catalog.index_queue import touch, touch_at
-from evqueues.catalog.one_of import one_of
 from evqueues.catalog.rarely import rarely
 from evqueues.catalog.records import FolderRecord, Location, LocationWithItem
 from evqueues.catalog.tables import Cause, LocationState, files, folders, items, locations

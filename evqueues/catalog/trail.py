@@ -7,7 +7,8 @@ from typing import Any
 from sqlalchemy import Connection, literal, select
 
 from evqueues.catalog import events, texts
-from evqueues.catalog.database import batched, each_of, insert_new
+from evqueues.catalog.arrays import each_of
+from evqueues.catalog.database import batched, insert_new
 from evqueues.catalog.events import Audited
 from evqueues.catalog.tables import listed_items, trail, trail_items
 

@@ -7,7 +7,8 @@ from contextlib import suppress
 
 from sqlalchemy import Connection, Text, case, cast, func, select
 
-from evqueues.catalog.database import Row, each_of
+from evqueues.catalog.arrays import one_of
+from evqueues.catalog.database import Row
 from evqueues.catalog.provisioning import rule_for
 from evqueues.catalog.settings import LISTED
 from evqueues.catalog.tables import folders, locations, mailbox_names, mailboxes
@@ -49,7 +50,7 @@ def _add_folders(
 ) -> None:
     """Of the policies that name folders. Mailboxes are read by kind, and one by one only where the name decides."""
     by_name = [name for name, server in config.servers.items() if server.mailbox_policies]
-    decides = mailboxes.c.server.in_(by_name) | mailboxes.c.name.in_(each_of(db, [one for _, one in without]))
+    decides = mailboxes.c.server.in_(by_name) | one_of(mailboxes.c.name, [one for _, one in without])
     groups = func.coalesce(cast(mailboxes.c.groups, Text), "null")
     kind = mailboxes.c.server + _BETWEEN + groups + _BETWEEN + case((decides, mailboxes.c.name), else_="")
     theirs = mailboxes.c.server.in_(config.servers) & ~mailboxes.c.journal
@@ -61,7 +62,7 @@ def _add_folders(
         if policy and _names_folders(config.policies[policy]):
             kinds[policy, (server, mailbox) in without].append(one)
     for (policy, is_former), alike in kinds.items():
-        owners = select(mailboxes.c.id).where(theirs, kind.in_(each_of(db, alike)))
+        owners = select(mailboxes.c.id).where(theirs, one_of(kind, alike))
         each = select(folders.c.present, folders.c.name).where(folders.c.mailbox_id.in_(owners))
         found = each.distinct().subquery()
         # One text is read several times as fast as a row for each name.

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from sqlalchemy import ColumnElement, Connection, func, select
 
 from evqueues.catalog import mailboxes, tables
-from evqueues.catalog.database import each_of
+from evqueues.catalog.arrays import one_of
 from evqueues.catalog.packs import is_live, is_volume
 from evqueues.catalog.provisioning import beside_groups, is_archived
 from evqueues.catalog.settings import ALERTS
@@ -110,7 +110,7 @@ def _late_passes(db: Connection, config: Config, name: str, server: ServerConfig
     column = tables.mailboxes.c
     passed = func.coalesce(column.processed_at, column.since)
     late = mailboxes.ordinary(name) & (passed < _last_start(server, now - limit.warning))
-    late &= column.name.not_in(each_of(db, _left_out(db, server, late)))
+    late &= ~one_of(column.name, _left_out(db, server, late))
     total, since = db.execute(select(func.count(), func.min(passed)).where(late)).one()
     if total:
         oldest = (

@@ -8,9 +8,8 @@ from functools import lru_cache
 from sqlalchemy import Connection, select
 
 from evqueues.archive.handle import Archive
-from evqueues.catalog.database import batched
+from evqueues.catalog.arrays import one_of
 from evqueues.catalog.items import folders_of
-from evqueues.catalog.one_of import one_of
 from evqueues.catalog.tables import envelopes, files, folders, items, locations, mailboxes
 from evqueues.model import VaultError
 from evqueues.search.entries import Described, StoredItem
@@ -51,15 +50,14 @@ def describe(db: Connection, item_ids: Sequence[str]) -> list[Described]:
     for item_id, key, envelope in db.execute(related.order_by(envelopes.c.digest)):
         reports[item_id].append(envelope)
         key_of[item_id] = key
-    rows: list[StoredItem] = []
+    wanted = sorted({*item_ids, *reports})
+    rows = map(StoredItem._make, db.execute(_STORED.where(one_of(items.c.id, wanted))).all())
     located, authored = defaultdict(list), set()
-    for some in batched(sorted({*item_ids, *reports})):
-        rows += map(StoredItem._make, db.execute(_STORED.where(one_of(items.c.id, some))).all())
-        for at in db.execute(_LOCATED.where(one_of(locations.c.item_id, some))).all():
-            item_id, *_, folder, use = at
-            located[item_id].append(at)
-            if is_authors_folder(folder, use):
-                authored.add(item_id)
+    for at in db.execute(_LOCATED.where(one_of(locations.c.item_id, wanted))).all():
+        item_id, *_, folder, use = at
+        located[item_id].append(at)
+        if is_authors_folder(folder, use):
+            authored.add(item_id)
     groups = defaultdict(list)
     for row in sorted(rows, key=lambda row: (row.received, row.id)):
         groups[row.mailbox_id, key_of.get(row.id, row.id)].append(row)

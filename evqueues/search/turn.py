@@ -7,10 +7,10 @@ from functools import partial
 
 from sqlalchemy import Connection, select
 
+from evqueues.catalog.arrays import one_of
 from evqueues.catalog.database import Row, batched
 from evqueues.catalog.index_queue import Reread, ask_for_ocr, touch
 from evqueues.catalog.locks import INDEXING
-from evqueues.catalog.one_of import one_of
 from evqueues.catalog.tables import items, unindexed
 from evqueues.jobs.execute import Job
 from evqueues.search import generations

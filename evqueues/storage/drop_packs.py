@@ -10,7 +10,8 @@ from evqueues.archive.handle import Archive
 from evqueues.archive.ledger import seal
 from evqueues.archive.strangers import forget_drops, strangers_among
 from evqueues.catalog import packs
-from evqueues.catalog.database import Row, batched, each_of, insert_new
+from evqueues.catalog.arrays import one_of
+from evqueues.catalog.database import Row, batched, insert_new
 from evqueues.catalog.events import PackDropped, record
 from evqueues.catalog.settings import FORGOTTEN_DROPS, LOCKED_PACKS, REPLICA
 from evqueues.catalog.tables import backups, dropped, files, items, work
@@ -144,7 +145,7 @@ def _delete(job: Job, store: FileStore, may_go: ColumnElement[bool]) -> set[str]
         due = set(
             db.scalars(named.where(~dropped.c.deleted).order_by(dropped.c.name).limit(_DELETED_IN_A_TURN))
         )
-        names = due.union(db.scalars(named.where(dropped.c.name.in_(each_of(db, list(there))))))
+        names = due.union(db.scalars(named.where(one_of(dropped.c.name, there))))
         before = setting.get(db) or {}
     locked = {name: until for name, until in before.items() if name in there and (until or 0) > time.time()}
     for some in batched(sorted(names - locked.keys()), 20):

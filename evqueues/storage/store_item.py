@@ -8,7 +8,7 @@ from sqlalchemy import select
 from evqueues.archive.handle import Archive
 from evqueues.archive.register_pack import envelope_digest
 from evqueues.catalog import locations, runs, work
-from evqueues.catalog.one_of import one_of
+from evqueues.catalog.arrays import one_of
 from evqueues.catalog.tables import envelopes, items
 from evqueues.jobs.execute import Defer, Job, explain
 from evqueues.jobs.reasons import WaitReason

@@ -1,5 +1,6 @@
 """What the code takes for granted of a catalog, on SQLite and on PostgreSQL."""
 
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,6 +11,7 @@ from sqlalchemy import func, literal, make_url, select
 from sqlalchemy.exc import IntegrityError
 
 from evqueues.catalog import locations, mailboxes, tables
+from evqueues.catalog.arrays import each_of, one_of
 from evqueues.catalog.database import Catalog, insert_new
 from evqueues.catalog.migrate import migrate
 from evqueues.catalog.settings import Setting
@@ -109,6 +111,17 @@ def test_any_text_comes_back_is_found_and_sorts_by_its_bytes(catalog):
             select(servers.c.name).where(plain, servers.c.name > "B").order_by(servers.c.name)
         )
         assert ordered.all() == ["_x", "a", "a-b", "ab", "é", "😀"]
+
+
+def test_any_text_is_found_among_many_that_are_one_parameter(catalog):
+    names, name = ["NULL", "é😀\uffff", '"{a,b}" \\', ""], servers.c.name
+    stray = os.fsdecode(b"caf\xe9.pack")
+    with catalog.write() as db:
+        db.execute(insert_new(servers).from_select(["name"], each_of(db, [*names, "other"])))
+        assert set(db.scalars(select(name).where(one_of(name, [*names, stray])))) == set(names)
+        assert db.scalars(select(name).where(~one_of(name, [*names, stray]))).all() == ["other"]
+        assert db.scalars(select(name).where(one_of(name, []))).all() == []
+        assert len(db.scalars(select(name).where(~one_of(name, []))).all()) == 5
 
 
 def test_json_and_numbers_come_back_as_they_were(catalog):

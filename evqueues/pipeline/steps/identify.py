@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from sqlalchemy import Connection, select
 
 from evqueues.catalog import locations, tables
+from evqueues.catalog.arrays import one_of
 from evqueues.catalog.database import batched
 from evqueues.catalog.events import Placed
 from evqueues.catalog.location_events import record_dated
-from evqueues.catalog.one_of import one_of
 from evqueues.catalog.records import FolderRecord, Item, Location
 from evqueues.catalog.tables import MailboxState, items, mailboxes
 from evqueues.catalog.tombstones import past_expired
