@@ -7,8 +7,8 @@ from evqueues.archive.handle import Archive
 from evqueues.catalog import clock
 from evqueues.catalog.events import Dated
 from evqueues.catalog.tables import archiving_days, files, index_queue, items
-from evqueues.config.units import DAY
 from evqueues.model import EARLIEST
+from evqueues.units import DAY
 
 IMPLAUSIBLE = (items.c.received < EARLIEST) | (items.c.received > files.c.sealed_at + DAY)
 

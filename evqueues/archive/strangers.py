@@ -14,8 +14,8 @@ from evqueues.catalog.database import Catalog, batched, insert_new
 from evqueues.catalog.events import PackDropped
 from evqueues.catalog.settings import FORGOTTEN_DROPS
 from evqueues.catalog.tables import dropped, files
-from evqueues.config.units import DAY
 from evqueues.model import VaultError
+from evqueues.units import DAY
 from evqueues.vault.paths import numbers_in
 from evqueues.vault.segment import read_segment
 from evqueues.vault.stores.protocol import FileStore, is_no_damage

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from evqueues.model import BrokerError
+from evqueues.units import HOUR
 
 if TYPE_CHECKING:
     from evqueues.broker.publisher import RedisPublisher
@@ -17,7 +18,7 @@ EVERY = 5
 SILENT_AFTER = 30
 KEY = "evqueues:heartbeats"
 
-_FORGOTTEN_AFTER = 3600
+_FORGOTTEN_AFTER = HOUR
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from evqueues.catalog import events
 from evqueues.catalog.database import Row, insert_new
 from evqueues.catalog.tables import accounts, login_failures, web_sessions
 from evqueues.config.patterns import fold
-from evqueues.config.units import DAY, MINUTE
+from evqueues.units import DAY, MINUTE
 
 MAX_DELAY = 15 * MINUTE
 UNRECORDED = accounts.c.recorded.is_(None)

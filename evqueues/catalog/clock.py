@@ -8,7 +8,7 @@ from typing import Any
 from sqlalchemy import Connection
 
 from evqueues.catalog.settings import CLOCK, NEWEST_EVENT
-from evqueues.config.units import DAY, MINUTE
+from evqueues.units import DAY, MINUTE
 
 SLACK = MINUTE
 """Less than this is no jump. The clocks of two hosts may differ by a part of it."""

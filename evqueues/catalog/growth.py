@@ -11,7 +11,7 @@ from evqueues.catalog.database import Row, insert_new
 from evqueues.catalog.locations import RELEASED
 from evqueues.catalog.locks import Last
 from evqueues.catalog.tables import LocationState, growth, intake
-from evqueues.config.units import DAY, HOUR, MINUTE
+from evqueues.units import DAY, HOUR, MINUTE
 
 _KEPT_FOR = {MINUTE: 2 * HOUR, HOUR: 2 * DAY, DAY: 3660 * DAY}
 

@@ -22,8 +22,9 @@ from evqueues.catalog.tables import (
 )
 from evqueues.config.settings import Config
 from evqueues.queues import TaskName
+from evqueues.units import HOUR
 
-CLAIM_LASTS = 3600
+CLAIM_LASTS = HOUR
 
 is_pack = files.c.segment.is_(None)
 is_volume = files.c.name.startswith("ledger/volumes/")

@@ -113,8 +113,8 @@ PROBES = Setting[dict[str, Any]]("probes")
 WRITTEN_PROBES = Setting[dict[str, dict[str, Any]]]("written_probes")
 """Of a mailbox id."""
 SMTP_PARKED = Setting[dict[str, float]]("smtp_parked")
-SMTP_LISTED = Setting[tuple[float, int]]("smtp_listed")
-"""When a long spool was last listed, and how many entries it had."""
+SMTP_LISTED = Setting[tuple[float | None, int]]("smtp_listed")
+"""When a long spool was last listed, unless it is to be listed again at once, and how many entries it had."""
 SMTP_TRICKLE = Setting[tuple[float, float]]("smtp_trickle")
 """When Store SMTP was first and last asked for, since the mail last paused."""
 SMTP_REFUSALS = Setting[list[list[Any]]]("smtp_refusals")

@@ -9,6 +9,7 @@ from evqueues.cli.output import json_option, print_json_array, say
 from evqueues.cli.removing import follow, outcomes, print_candidates, wait_option, yes_option
 from evqueues.formatting import count, timestamp
 from evqueues.model import UsageError
+from evqueues.units import show_duration
 
 
 @click.command()
@@ -48,7 +49,6 @@ def expire(yes: bool, dry_run: bool, wait: bool, as_json: bool) -> None:
 @click.option("--accept", is_flag=True, help="The clock is right: let the age of mail go by it.")
 def clock(accept: bool) -> None:
     """Show the time that decides when mail is replaced and expires."""
-    from evqueues.config.units import show_duration
     from evqueues.services.compliance import read_clock
 
     found = read_clock(*open_as_operator(), accept=accept)

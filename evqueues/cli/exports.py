@@ -14,6 +14,7 @@ from evqueues.cli.output import json_option, print_json, print_table, say
 from evqueues.cli.runs import mailbox_option, query_option, server_option
 from evqueues.formatting import count
 from evqueues.model import EvqueuesError, UsageError
+from evqueues.units import show_size
 
 if TYPE_CHECKING:
     from evqueues.archive.handle import Archive
@@ -202,8 +203,6 @@ def _state(info: "ExportInfo") -> str:
 
 
 def print_export(info: "ExportInfo", as_json: bool) -> None:
-    from evqueues.config.units import show_size
-
     if as_json:
         print_json(asdict(info))
         return

@@ -10,6 +10,7 @@ import click
 from evqueues.cli.common import open_as_operator
 from evqueues.cli.output import json_option, print_json, print_json_array, print_table, say
 from evqueues.model import State, UsageError
+from evqueues.units import show_size
 
 if TYPE_CHECKING:
     from evqueues.mime.extract.content import Content
@@ -29,7 +30,6 @@ _Read = Callable[["ViewPart"], "Content"] | None
 @json_option
 def items(server: str | None, mailbox: str | None, state: str | None, as_json: bool) -> None:
     """List the archive's items."""
-    from evqueues.config.units import show_size
     from evqueues.services.mail import list_items
 
     found = list_items(*open_as_operator(), server=server, mailbox=mailbox, state=state)
@@ -132,8 +132,6 @@ def _head(mail: "View") -> list[str]:
 
 
 def _body(mail: "View", read: _Read) -> Iterator[str]:
-    from evqueues.config.units import show_size
-
     yield from (f"Attachment: {part.name} ({show_size(part.size)})" for part in mail.parts)
     yield from ("", *mail.text.splitlines())
     if other := mail.other_text():
@@ -184,8 +182,6 @@ def _invitations(mail: "View") -> list[dict[str, Any]]:
 
 def _print_wrapper(wrapper: "View", read: _Read) -> None:
     """Anyone can write a report, so what it says and holds itself is not left out."""
-    from evqueues.config.units import show_size
-
     heads = {"from": wrapper.sender, "to": wrapper.to, "cc": wrapper.cc, "subject": wrapper.subject}
     for name, value in heads.items():
         if value:

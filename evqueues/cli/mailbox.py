@@ -5,6 +5,7 @@ import click
 from evqueues.cli.common import open_as_operator
 from evqueues.cli.output import json_option, print_json, print_table, say
 from evqueues.cli.runs import wait_option
+from evqueues.units import show_size
 
 
 @click.group()
@@ -20,7 +21,6 @@ def mailbox() -> None:
 @json_option
 def list_mailboxes(server: str | None, as_json: bool) -> None:
     """List the archives, with what the last synchronisation found."""
-    from evqueues.config.units import show_size
     from evqueues.services.mailbox_list import list_archives
 
     found = list_archives(*open_as_operator(), server)

@@ -10,12 +10,12 @@ from functools import cache, partial
 from evqueues.archive.handle import Archive
 from evqueues.broker.publisher import open_publisher
 from evqueues.cli.output import say
-from evqueues.config.units import show_duration
 from evqueues.jobs.execute import dispatch
 from evqueues.monitoring.blockers import Blocker
 from evqueues.runner.waiting import has_standing_workers, wait_until_idle
 from evqueues.services import overview
 from evqueues.services.actor import operator
+from evqueues.units import show_duration
 
 _ONLY_BACKGROUND = (
     "only OCR or an export is left; after Ctrl-C, `evqueues wait` or `evqueues up` goes on with it"

@@ -9,6 +9,7 @@ import click
 
 from evqueues.cli.output import print_table, say
 from evqueues.formatting import count
+from evqueues.units import show_size
 
 if TYPE_CHECKING:
     from evqueues.archive.handle import Archive
@@ -20,8 +21,6 @@ wait_option = click.option("--wait", is_flag=True, help="Return only when the wo
 
 def print_candidates(candidates: Sequence["Candidate"], head: str) -> None:
     """What would go and what stays. `head` is the title of the reasons."""
-    from evqueues.config.units import show_size
-
     groups = defaultdict(list)
     for item in candidates:
         groups[item.place, item.reason, item.stays or ""].append(item)

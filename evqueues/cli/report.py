@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from evqueues.archive.handle import Archive
 from evqueues.cli.output import print_csv, print_json, print_table, say
 from evqueues.cli.progress import follow
-from evqueues.config.units import show_size
 from evqueues.services.actor import Actor
 from evqueues.services.overview import final_report
 from evqueues.services.runs import ask_for_report
+from evqueues.units import show_size
 
 
 def run_report(archive: Archive, actor: Actor, server: str, only: Sequence[str], form: str) -> None:

@@ -10,6 +10,7 @@ from evqueues.cli.common import open_as_operator
 from evqueues.cli.output import json_option, print_json, print_table, say
 from evqueues.cli.runs import mailbox_option, query_option, server_option, wait_option
 from evqueues.model import UsageError
+from evqueues.units import show_size
 
 if TYPE_CHECKING:
     from evqueues.services.restore_preview import Preview
@@ -74,8 +75,6 @@ def _warn_of(unindexed: int) -> None:
 
 
 def _show(previews: list["Preview"], as_json: bool) -> NoReturn:
-    from evqueues.config.units import show_size
-
     def room(one: "Preview") -> str:
         if one.error or one.quota_used is None or one.quota_limit is None:
             return one.error or "no quota"

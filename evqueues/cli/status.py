@@ -10,6 +10,7 @@ from evqueues.cli.common import open_as_operator
 from evqueues.cli.output import json_option, print_json, print_table, say
 from evqueues.cli.status_check import Checkable
 from evqueues.model import UsageError
+from evqueues.units import show_duration, show_size
 
 if TYPE_CHECKING:
     from evqueues.monitoring.model import Health, IndexStatus, Status, Wait
@@ -70,8 +71,6 @@ def _print_problems(found: "Status") -> None:
 
 
 def _print_machinery(health: "Health") -> None:
-    from evqueues.config.units import show_size
-
     for disk in health["disks"]:
         say(f"Free on the disk of {disk['path']}: {show_size(disk['free'])}.")
     alerts = health["alerts"]
@@ -141,8 +140,6 @@ def _print_index(index: "IndexStatus") -> None:
 
 
 def _print_vault(found: "Status") -> None:
-    from evqueues.config.units import show_size
-
     vault, backup = found["vault"], found["vault"]["last_backup"]
     say()
     say(
@@ -181,7 +178,6 @@ def alerts() -> None:
 @json_option
 def queues(as_json: bool) -> None:
     """Each queue's length, and the age of its oldest message."""
-    from evqueues.config.units import show_duration
     from evqueues.runner.waiting import has_standing_workers
     from evqueues.services.overview import queue_states
 

@@ -20,9 +20,9 @@ from evqueues.catalog import tables, texts, trail
 from evqueues.catalog.database import batched
 from evqueues.catalog.events import Listed
 from evqueues.catalog.trail import storable as storable
-from evqueues.config.units import MINUTE
 from evqueues.formatting import timestamp
 from evqueues.model import VaultError
+from evqueues.units import MINUTE
 
 _ITEMS_IN_AN_EVENT = 2000
 _BATCH = 500

@@ -19,11 +19,11 @@ from evqueues.catalog.tables import files, items, part_uses, parts, texts
 from evqueues.compliance.obstacles import holds_on
 from evqueues.compliance.retention import Retention, kept_items
 from evqueues.config.settings import Config
-from evqueues.config.units import DAY, HOUR, show_duration
 from evqueues.jobs.execute import Job
 from evqueues.jobs.periodic import is_due
 from evqueues.queues import TaskName
 from evqueues.storage.text_files import IN_THE_VAULT
+from evqueues.units import DAY, HOUR, show_duration
 from evqueues.vault.marker import MARKER
 from evqueues.vault.stores.encrypted import on_disk
 from evqueues.vault.stores.protocol import LockingStore

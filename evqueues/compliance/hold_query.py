@@ -14,7 +14,6 @@ from evqueues.catalog.holds import mailboxes_under
 from evqueues.catalog.packs import is_live
 from evqueues.catalog.tables import index_queue, items
 from evqueues.config.settings import Config
-from evqueues.config.units import DAY
 from evqueues.search import copies, generations, searcher
 from evqueues.search.addresses import held_aliases, with_aliases
 from evqueues.search.backends.protocol import IndexUnavailable, Scope
@@ -24,6 +23,7 @@ from evqueues.search.hold_matching import Candidate, HoldMatcher, could_match
 from evqueues.search.owners import in_mailboxes, with_owners
 from evqueues.search.query import PEOPLE, Group, Node, Not, Thread, Words, address_in, leaves, parse
 from evqueues.search.resolver import Resolver
+from evqueues.units import DAY
 
 _COPIES_APART = DAY
 _MOST_COMPARED = 200_000

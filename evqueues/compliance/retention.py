@@ -29,9 +29,9 @@ from evqueues.catalog.tables import (
 )
 from evqueues.config.retention import FOREVER
 from evqueues.config.settings import Config
-from evqueues.config.units import DAY
 from evqueues.model import EARLIEST
 from evqueues.storage.smtp_spool import SMTP_SERVER
+from evqueues.units import DAY
 
 _Assignment = tuple[str | None, str | None]
 """The names of a mailbox's policy and of its own category."""

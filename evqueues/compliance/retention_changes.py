@@ -4,7 +4,7 @@ from sqlalchemy import Connection, select
 
 from evqueues.catalog import tables, texts, trail
 from evqueues.config.settings import Config
-from evqueues.config.units import DAY
+from evqueues.units import DAY, HOUR
 
 BY_CONFIG = "the config file"
 _ACTION = "retention_changed"
@@ -18,7 +18,7 @@ def rules_of(config: Config) -> dict[str, str]:
         f"retention.{name}.keep_for": "forever" if one.keep_for is None else f"{one.keep_for / DAY:g} days"
         for name, one in config.retention.items()
     }
-    rules["expiry.every"] = f"{config.expiry.every / 3600:g} hours" if config.expiry.every else None
+    rules["expiry.every"] = f"{config.expiry.every / HOUR:g} hours" if config.expiry.every else None
     rules["smtp.retention"] = config.smtp.retention if config.smtp else None
     for name, policy in config.policies.items():
         rules[f"policies.{name}.retention"] = policy.retention

@@ -11,7 +11,7 @@ from evqueues.config.any_server import AnyServer
 from evqueues.config.fields import ConfigPath, Interval, Limit, ServiceUrl, Text, Variable
 from evqueues.config.files import read_password
 from evqueues.config.section import KeyProblem, Table, one_of
-from evqueues.config.units import MB
+from evqueues.units import MB
 
 
 class EwsConfig(AnyServer):

@@ -7,7 +7,7 @@ from evqueues.config.any_server import AnyServer
 from evqueues.config.fields import ConfigPath, Interval, Limit
 from evqueues.config.oauth import GraphApplication
 from evqueues.config.section import KeyProblem, Table
-from evqueues.config.units import MB
+from evqueues.units import MB
 
 
 class GraphConfig(GraphApplication, AnyServer):

@@ -12,8 +12,9 @@ from pydantic import PlainValidator
 from evqueues.config.fields import ConfigPath, Variable
 from evqueues.config.files import read_text
 from evqueues.config.section import KeyProblem, Section, Table, one_of
-from evqueues.config.units import DAY, HOUR, MINUTE, Seconds, parse_duration
+from evqueues.config.units import Seconds, parse_duration
 from evqueues.model import ConfigError
+from evqueues.units import DAY, HOUR, MINUTE
 
 
 class Threshold(NamedTuple):

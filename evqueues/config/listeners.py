@@ -12,7 +12,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, Str
 from evqueues.config.fields import ConfigPath, Host, Interval, Limit, Port, Text, Variable
 from evqueues.config.files import read_password
 from evqueues.config.section import KeyProblem, Section, Table, one_of
-from evqueues.config.units import DAY, HOUR, MB, MINUTE
+from evqueues.units import DAY, HOUR, MB, MINUTE
 
 _LOOPBACK = (IPv4Network("127.0.0.0/8"), IPv6Network("::1/128"))
 

@@ -10,7 +10,8 @@ from pydantic import Field, PrivateAttr, StrictBool, model_validator
 from evqueues.config.fields import Text
 from evqueues.config.patterns import covers, may_cover
 from evqueues.config.section import Section
-from evqueues.config.units import DAY, Bytes, Seconds, SecondsOrNever, Share
+from evqueues.config.units import Bytes, Seconds, SecondsOrNever, Share
+from evqueues.units import DAY
 
 AfterArchive = Literal["keep", "shortcut", "delete"]
 """From the mildest to the harshest."""

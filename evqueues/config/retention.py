@@ -9,7 +9,8 @@ from pydantic import BeforeValidator, ValidationInfo
 
 from evqueues.config.fields import Interval
 from evqueues.config.section import KeyProblem, Section, Table, subtable, subtables, suggest
-from evqueues.config.units import DAY, parse_duration
+from evqueues.config.units import parse_duration
+from evqueues.units import DAY
 
 FOREVER = "forever"
 """The category that needs no table."""

@@ -19,9 +19,9 @@ from evqueues.config.retention import Category, ExpiryConfig, unknown_categories
 from evqueues.config.search import SearchConfig
 from evqueues.config.section import KeyProblem, Section, Table, subtable, subtables, suggest
 from evqueues.config.server import MaildirConfig, ServerConfig, parse_server
-from evqueues.config.units import DAY, GB, HOUR, MB
 from evqueues.model import UsageError
 from evqueues.queues import Role
+from evqueues.units import DAY, GB, HOUR, MB
 
 _RESERVED = ("storage", "clock", "smtp")
 _CONCURRENCY = {Role.MAILBOX: 4, Role.JOURNAL: 2, Role.STORAGE: 2}

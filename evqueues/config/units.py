@@ -7,13 +7,12 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, ValidationInfo
 
-MINUTE, HOUR, DAY = 60, 3600, 86400
-KB, MB, GB, TB = (1024**power for power in range(1, 5))
+from evqueues.units import DAY, GB, HOUR, KB, MB, MINUTE, TB, YEAR
 
 _TIME_UNITS = {
     spelling: seconds
     for word, seconds in {
-        "second": 1, "minute": MINUTE, "hour": HOUR, "day": DAY, "week": 7 * DAY, "year": 365 * DAY,
+        "second": 1, "minute": MINUTE, "hour": HOUR, "day": DAY, "week": 7 * DAY, "year": YEAR,
     }.items()
     for spelling in (word[0], word, word + "s")
 } | {"sec": 1, "min": MINUTE}  # fmt: skip
@@ -44,7 +43,7 @@ def parse_duration(value: object) -> int:
     seconds = _amount(value, _TIME_UNITS)
     if seconds is None:
         raise ValueError('not a duration; write a number and s, m (minutes), h, d, w or y, such as "180d"')
-    if seconds > 1000 * _TIME_UNITS["y"]:
+    if seconds > 1000 * YEAR:
         raise ValueError('too long; write at most "1000y"')
     return round(seconds)
 
@@ -92,19 +91,3 @@ Seconds = Annotated[int, BeforeValidator(_seconds)]
 SecondsOrNever = Annotated[int | None, BeforeValidator(_seconds_or_never)]
 Bytes = Annotated[int, BeforeValidator(_bytes)]
 Share = Annotated[float, BeforeValidator(_share)]
-
-
-def show_duration(seconds: float) -> str:
-    """A duration rounded to one unit, such as "3d", "5h" or "40s"."""
-    seconds = max(seconds, 0)
-    for letter, unit, limit in (("s", 1, 60), ("m", MINUTE, 60), ("h", HOUR, 24), ("d", DAY, 730)):
-        if (count := int(seconds / unit + 0.5)) < limit:
-            return f"{count}{letter}"
-    return f"{int(seconds / _TIME_UNITS['y'] + 0.5)}y"
-
-
-def show_size(n: float) -> str:
-    """A size rounded for people, such as "512B", "1.5KB" or "250MB"."""
-    units = (("B", 1), ("KB", KB), ("MB", MB), ("GB", GB))
-    name, unit = next((pair for pair in units if round(abs(n) / pair[1]) < 1024), ("TB", TB))
-    return f"{n / unit:.{1 if abs(n) < 10 * unit else 0}f}".removesuffix(".0") + name

@@ -11,10 +11,10 @@ from textwrap import fill, indent
 from typing import Any
 
 from evqueues.config.settings import Config
-from evqueues.config.units import show_size
 from evqueues.demo.company import JOURNAL, OLDER_THAN_DAYS, ROLES, SERVER, mail_of
 from evqueues.model import EvqueuesError, State
 from evqueues.queues import TaskName, route
+from evqueues.units import show_size
 
 
 def _on(message: TaskName) -> str:

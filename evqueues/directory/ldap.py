@@ -11,11 +11,11 @@ from ldap.filter import escape_filter_chars
 
 from evqueues.config.directory import LdapConfig
 from evqueues.config.fields import CONTROL
-from evqueues.config.units import DAY
 from evqueues.directory.addresses import addresses
 from evqueues.directory.ldap_connection import Connection, Entry
 from evqueues.directory.names import name_key, name_keys
 from evqueues.directory.protocol import DirectoryError, Group, Login, Person, Snapshot, Verdict
+from evqueues.units import DAY
 
 _LOGIN_PATIENCE = 20
 _SENDABLE = re.compile(r"[^\x00\ud800-\udfff]{1,1024}")

@@ -11,7 +11,6 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from email.utils import parsedate_tz
 
-from evqueues.config.units import DAY
 from evqueues.imapd.fetch import Asker, batches, mails_at
 from evqueues.imapd.search_keys import Among, Between, Both, Flag, Header, Key, Leaf, Not, Text
 from evqueues.imapd.selection import Selection
@@ -22,6 +21,7 @@ from evqueues.mime.headers import Headers, header_text
 from evqueues.search.backends.protocol import IndexUnavailable, PrefixTooShort
 from evqueues.search.query import Bound, Group, Node, Words
 from evqueues.search.tokenizer import MAX_WORD_BYTES, fold, tokens
+from evqueues.units import DAY
 
 _INDEXED = ("from", "to", "cc", "subject")
 """Not Bcc, which the index shows only of the mail that one has sent."""

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from datetime import date
 from typing import Literal
 
-from evqueues.config.units import DAY
 from evqueues.imapd.syntax import Bad, No, Ranges, Scanner
 from evqueues.search.query import ALWAYS
+from evqueues.units import DAY
 
 MAX_KEYS = 400
 MAX_DEPTH = 150

@@ -29,7 +29,6 @@ from evqueues.catalog.tables import (
 )
 from evqueues.catalog.unmatched import known_names
 from evqueues.config.settings import Config
-from evqueues.config.units import show_duration
 from evqueues.config.unmatched import unmatched
 from evqueues.formatting import count
 from evqueues.jobs.idle import why_closed
@@ -44,6 +43,7 @@ from evqueues.pipeline.poison import parked
 from evqueues.pipeline.steps.policy import round_trip_is_due
 from evqueues.queues import TaskName
 from evqueues.search import poison
+from evqueues.units import show_duration
 
 UNPARK = "`evqueues retry` tries it again"
 _NAMED = 10

@@ -6,9 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from evqueues.config.settings import Config
-from evqueues.config.units import MB, show_size
 from evqueues.monitoring.model import DiskStatus, Kind, Problem
 from evqueues.monitoring.problem import problem, severity_of
+from evqueues.units import MB, show_size
 
 
 def disks(config: Config) -> list[DiskStatus]:

@@ -9,7 +9,6 @@ from sqlalchemy import Connection
 
 from evqueues.catalog.settings import ALERTS
 from evqueues.config.settings import Config
-from evqueues.config.units import show_duration
 from evqueues.formatting import timestamp
 from evqueues.monitoring import locks, troubles
 from evqueues.monitoring.blockers import Blocker, backup_remedy, blockers
@@ -27,6 +26,7 @@ from evqueues.monitoring.readings import (
     reading_catalog,
 )
 from evqueues.monitoring.roles import is_unattended, role_problems, roles
+from evqueues.units import show_duration
 
 
 class Figure(NamedTuple):

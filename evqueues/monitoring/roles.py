@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from evqueues import queues
 from evqueues.broker.heartbeats import Process
 from evqueues.config.settings import Config
-from evqueues.config.units import show_duration
 from evqueues.monitoring import locks
 from evqueues.monitoring.model import Kind, Problem, ProcessStatus, RoleStatus, Severity
 from evqueues.monitoring.problem import problem
 from evqueues.queues import Role
+from evqueues.units import show_duration
 
 _NAMED = 5
 

@@ -14,13 +14,13 @@ from evqueues.catalog.settings import ALERTS
 from evqueues.catalog.tables import damage, files, holds, items, removals, servers
 from evqueues.config.server import ServerConfig
 from evqueues.config.settings import Config
-from evqueues.config.units import DAY, show_duration
 from evqueues.formatting import count, timestamp
 from evqueues.monitoring.blockers import KEY_REMEDY, Blocker, backup_remedy, named
 from evqueues.monitoring.logins import Refusal, login_remedy
 from evqueues.monitoring.model import Kind, Problem, Severity
 from evqueues.monitoring.problem import problem, severity_of
 from evqueues.queues import TaskName
+from evqueues.units import DAY, show_duration
 
 TOPICS = {
     "backup": "the last backup failed",

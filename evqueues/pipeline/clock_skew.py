@@ -8,8 +8,8 @@ from sqlalchemy import Column, ColumnElement, Connection, Table
 from evqueues.catalog import clock, database, locations, tables, work
 from evqueues.catalog.tables import backups, servers
 from evqueues.config.settings import Config
-from evqueues.config.units import DAY, HOUR, show_duration
 from evqueues.jobs.reasons import WaitReason
+from evqueues.units import DAY, HOUR, show_duration
 
 log = logging.getLogger(__name__)
 

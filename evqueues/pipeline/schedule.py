@@ -2,12 +2,12 @@
 
 from evqueues.archive.handle import Archive
 from evqueues.catalog import mailboxes, runs, work
-from evqueues.config.units import DAY
 from evqueues.jobs.periodic import is_due
 from evqueues.model import Origin
 from evqueues.pipeline.poll_archive_folders import poll_archive_folders
 from evqueues.pipeline.synchronize_system import ask_to_synchronize
 from evqueues.queues import TaskName
+from evqueues.units import DAY
 
 
 def enqueue_scheduled_work(archive: Archive, now: float) -> None:

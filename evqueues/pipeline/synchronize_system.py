@@ -10,7 +10,6 @@ from evqueues.catalog.database import batched
 from evqueues.catalog.settings import GROUPS_ASKED_AT, GROUPS_READ, LISTED
 from evqueues.catalog.unmatched import note_listed
 from evqueues.config.settings import Config
-from evqueues.config.units import HOUR
 from evqueues.jobs.execute import Defer, Job
 from evqueues.jobs.periodic import is_due
 from evqueues.model import Origin
@@ -22,6 +21,7 @@ from evqueues.pipeline.steps.context import raise_if_paused, server_config
 from evqueues.pipeline.synchronize_mailbox import ask_for_mailbox
 from evqueues.queues import TaskName
 from evqueues.servers.connect import connect
+from evqueues.units import HOUR
 
 _LOCK = "the directory"
 """One reading at a time, so that an older answer never overwrites a newer one."""

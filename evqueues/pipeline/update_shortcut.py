@@ -15,7 +15,6 @@ from sqlalchemy import func, select
 from evqueues.catalog import locations, tables
 from evqueues.catalog.records import FolderRecord, LocationWithItem
 from evqueues.catalog.tables import Cause, LocationState, files, items
-from evqueues.config.units import DAY, HOUR
 from evqueues.jobs.execute import Defer, Job
 from evqueues.model import VaultError
 from evqueues.pipeline.steps import large_folders
@@ -31,6 +30,7 @@ from evqueues.pipeline.steps.replacement import Replacement, replacement
 from evqueues.pipeline.steps.resume_replace import finish_intents, wait_for_earlier_intents, write_owed
 from evqueues.pipeline.steps.scan import scan_mailbox
 from evqueues.servers.protocol import ClockedSession, Mail, SelectingSession, ServerError
+from evqueues.units import DAY, HOUR
 from evqueues.vault.pack import Record
 from evqueues.vault.paths import segment_name
 

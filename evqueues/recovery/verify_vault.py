@@ -18,11 +18,11 @@ from evqueues.catalog.database import batched
 from evqueues.catalog.settings import VERIFIED_AT, VERIFY_OWED, VERIFY_ROUND
 from evqueues.catalog.tables import files, texts
 from evqueues.config.settings import Config
-from evqueues.config.units import DAY, MB
 from evqueues.jobs.execute import Job
 from evqueues.queues import TaskName
 from evqueues.recovery.findings import Findings, check_file, note
 from evqueues.recovery.verify import check_entered, check_texts, replica_in_use, verify
+from evqueues.units import DAY, MB
 from evqueues.vault.marker import MARKER, require_marker
 from evqueues.vault.paths import LEDGER
 from evqueues.vault.stores.protocol import FileStore

@@ -23,6 +23,7 @@ from evqueues.config.graph import GraphConfig
 from evqueues.config.server import ImapConfig
 from evqueues.model import ConfigError
 from evqueues.remote import http
+from evqueues.units import HOUR
 
 _MARGIN = 300
 _NO_TENANT = re.compile(r"invalid_tenant|AADSTS900023?\b|HTTP 404$")
@@ -138,6 +139,6 @@ def _check_status(response: requests.Response, **_: Any) -> None:
         if status == 429:
             pause = response.headers.get("Retry-After", "")
             raise TooMany(
-                f"{host} gives no more tokens for now", min(int(pause), 3600) if pause.isdecimal() else 60
+                f"{host} gives no more tokens for now", min(int(pause), HOUR) if pause.isdecimal() else 60
             )
         raise NoToken(f"cannot get a token from {host}: HTTP {status}")

@@ -25,7 +25,6 @@ from evqueues.catalog.settings import INDEX, INDEX_PROBED_AT, INDEX_REBUILD, IND
 from evqueues.catalog.tables import index_queue, items
 from evqueues.config.file_modes import make_private_folder
 from evqueues.config.settings import Config
-from evqueues.config.units import DAY, MINUTE
 from evqueues.jobs.periodic import is_due
 from evqueues.jobs.reasons import WaitReason
 from evqueues.queues import TaskName
@@ -33,6 +32,7 @@ from evqueues.search.backends.protocol import FORMAT, IndexDown, IndexUnavailabl
 from evqueues.search.backends.sqlite_texts import SqliteTexts
 from evqueues.search.backends.tantivy import TantivyIndex
 from evqueues.search.backends.text_store import TextStore
+from evqueues.units import DAY, MINUTE
 
 if TYPE_CHECKING:
     from evqueues.search.backends.opensearch.index import OpenSearchIndex

@@ -12,8 +12,9 @@ from evqueues.mime.headers import VALUE, Headers, header_text
 from evqueues.mime.journal_report import attached_message, authors
 from evqueues.mime.parts import OPAQUE, Part, parse
 from evqueues.search.backends.protocol import Participation
+from evqueues.units import DAY
 
-_LONGEST_DELAY = 8 * 24 * 3600
+_LONGEST_DELAY = 8 * DAY
 """For which a sender tries to deliver to a journal that is down."""
 
 # Named one by one, since any server on the way may note its recipients, in Received or a header of its own making.

@@ -4,8 +4,10 @@ import re
 import secrets
 import time
 
+from evqueues.units import DAY
+
 _NAME = re.compile(r"evqueues-check-([0-9]{10})-[0-9a-f]{6}")
-_LASTS = 24 * 3600
+_LASTS = DAY
 
 
 def new_scratch_name() -> str:

@@ -19,11 +19,11 @@ from evqueues.catalog.tables import MailboxState, accounts, folders, items, loca
 from evqueues.compliance.case_scope import CaseScope, in_scope
 from evqueues.config.patterns import fold
 from evqueues.config.settings import Config
-from evqueues.config.units import MINUTE
 from evqueues.services.actor import Actor, Right
 from evqueues.services.grants import granted_to, reader_names
 from evqueues.services.members import Member, active_since, is_barred, subject_of
 from evqueues.services.readers import shared_with
+from evqueues.units import MINUTE
 
 _PERSONAL = ~tables.mailboxes.c.journal & (tables.mailboxes.c.state != MailboxState.MERGED)
 

@@ -22,7 +22,6 @@ from evqueues.catalog.rights import local_part
 from evqueues.catalog.settings import WEB_SECRET
 from evqueues.config.patterns import fold
 from evqueues.config.settings import Config
-from evqueues.config.units import HOUR, MINUTE
 from evqueues.directory.protocol import DirectoryError
 from evqueues.model import EvqueuesError
 from evqueues.pipeline.steps.mailbox_identity import recognize
@@ -41,6 +40,7 @@ from evqueues.services.login_names import Known, mailbox_meant
 from evqueues.services.login_trail import note_failure, note_login
 from evqueues.services.members import is_barred
 from evqueues.services.shared_folders import confirm_rights
+from evqueues.units import HOUR, MINUTE
 
 log = logging.getLogger(__name__)
 

@@ -13,11 +13,11 @@ from evqueues.catalog.settings import SETUP_LINKS
 from evqueues.catalog.tables import accounts as table
 from evqueues.config.patterns import fold
 from evqueues.config.settings import Config
-from evqueues.config.units import DAY
 from evqueues.model import UsageError
 from evqueues.services import accounts, auth
 from evqueues.services.account_changes import changing
 from evqueues.services.actor import Actor, Right
+from evqueues.units import DAY
 
 LIFETIME = DAY
 

@@ -9,8 +9,8 @@ from sqlalchemy import Connection
 from evqueues.archive.handle import Archive
 from evqueues.catalog import trail
 from evqueues.catalog.settings import FAILED_LOGINS, FailedLogins
-from evqueues.config.units import HOUR
 from evqueues.services.actor import Actor
+from evqueues.units import HOUR
 
 UNKNOWN = "(unknown)"
 """Stands for a name that nobody has, which may be a password in the wrong field."""

@@ -8,9 +8,9 @@ from pathlib import Path
 from evqueues.archive.handle import Archive
 from evqueues.config.policy import Policy, Rule
 from evqueues.config.server import ServerConfig
-from evqueues.config.units import DAY, show_duration, show_size
 from evqueues.formatting import count, timestamp
 from evqueues.services.actor import Actor, Right
+from evqueues.units import DAY, show_duration, show_size
 
 _AFTER = {"keep": "stays in the mailbox", "shortcut": "is replaced by a shortcut", "delete": "is deleted"}
 

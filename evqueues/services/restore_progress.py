@@ -15,7 +15,6 @@ from evqueues.archive.handle import Archive
 from evqueues.catalog import mailboxes
 from evqueues.catalog.database import Row
 from evqueues.catalog.tables import LocationState, folders, items, locations, work
-from evqueues.config.units import MINUTE
 from evqueues.mime.parts import parse
 from evqueues.mime.view import view_of
 from evqueues.model import DELETED, EvqueuesError, VaultError
@@ -24,6 +23,7 @@ from evqueues.servers.passwords import open_impatiently
 from evqueues.services.access import readable, require_own
 from evqueues.services.actor import Actor
 from evqueues.services.requests import restore_failures
+from evqueues.units import MINUTE
 
 log = logging.getLogger(__name__)
 

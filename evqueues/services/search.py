@@ -7,7 +7,6 @@ from datetime import UTC
 
 from evqueues.archive.handle import Archive
 from evqueues.compliance import audit
-from evqueues.config.units import HOUR
 from evqueues.search import counts as counting
 from evqueues.search import forgiving, searcher
 from evqueues.search import suggestions as suggesting
@@ -23,6 +22,7 @@ from evqueues.services.access import NoSuchItem, require_readable
 from evqueues.services.actor import Actor
 from evqueues.services.case_access import confined_to
 from evqueues.services.mail import readable_hits, scope_of
+from evqueues.units import HOUR
 
 MAX_CONVERSATION = 100
 _DRIFT = 200

@@ -19,13 +19,13 @@ from evqueues.catalog import accounts as logins
 from evqueues.catalog.accounts import Allowance, Login
 from evqueues.catalog.database import Row
 from evqueues.catalog.tables import accounts as table
-from evqueues.config.units import HOUR, MINUTE
 from evqueues.model import UsageError
 from evqueues.services import accounts, auth, own_account
 from evqueues.services.account_changes import changing
 from evqueues.services.actor import Actor
 from evqueues.services.auth import Denied
 from evqueues.services.login_trail import note_failure
+from evqueues.units import HOUR, MINUTE
 
 TIME_FOR_CODE = 5 * MINUTE
 """After the password."""

@@ -9,9 +9,9 @@ from evqueues.archive.handle import Archive
 from evqueues.catalog import growth, tallies
 from evqueues.catalog.settings import LAST_BACKUP, VERIFIED_AT
 from evqueues.catalog.tables import backups, damage, files
-from evqueues.config.units import DAY
 from evqueues.formatting import timestamp
 from evqueues.services.actor import Actor, Right
+from evqueues.units import DAY
 
 DAYS = 90
 _RATE_OVER = 30

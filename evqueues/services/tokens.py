@@ -19,7 +19,6 @@ from evqueues.catalog.events import TokenAdded, TokenRevoked
 from evqueues.catalog.tables import tokens
 from evqueues.config.patterns import fold
 from evqueues.config.settings import Config
-from evqueues.config.units import DAY, HOUR, MINUTE
 from evqueues.formatting import timestamp
 from evqueues.model import NotFound, UsageError
 from evqueues.services import auth, login_trail
@@ -28,6 +27,7 @@ from evqueues.services.account_changes import changing
 from evqueues.services.actor import Actor, Forbidden, Right
 from evqueues.services.auth import Denied
 from evqueues.services.token_users import identities, is_called, login_meant
+from evqueues.units import DAY, HOUR, MINUTE
 
 DEFAULT_LIFETIME = 90 * DAY
 LONGEST_LIFETIME = 365 * DAY

@@ -13,7 +13,6 @@ from evqueues.catalog.tables import events, files, smtp_entries
 from evqueues.compliance import extend_locks, retention_changes
 from evqueues.compliance.removal import follow_up
 from evqueues.config.settings import Config
-from evqueues.config.units import DAY, HOUR, MINUTE
 from evqueues.jobs.periodic import is_due
 from evqueues.model import Origin
 from evqueues.pipeline.schedule import enqueue_scheduled_work
@@ -27,6 +26,7 @@ from evqueues.storage.backup.mark_secured import ask_for_backup_check, unsecured
 from evqueues.storage.compact_vault import ask_to_compact
 from evqueues.storage.smtp_refusals import review_refusals
 from evqueues.storage.tidy_vault import tidying_is_due
+from evqueues.units import DAY, HOUR, MINUTE
 
 
 @dataclass(frozen=True)

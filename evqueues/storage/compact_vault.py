@@ -13,7 +13,6 @@ from evqueues.catalog.database import Row
 from evqueues.catalog.packs import CLAIM_LASTS, is_needed
 from evqueues.catalog.settings import MERGE_BEFORE
 from evqueues.catalog.tables import copies, files, items, part_claims, parts
-from evqueues.config.units import DAY, MB
 from evqueues.jobs.execute import Defer, Job
 from evqueues.jobs.reasons import WaitReason
 from evqueues.model import VaultError
@@ -21,6 +20,7 @@ from evqueues.storage.backup.mark_secured import ask_for_backup_check, promote
 from evqueues.storage.dedup import referable
 from evqueues.storage.drop_packs import backup_runs, clear_spool, delete_dropped, drop_condemned
 from evqueues.storage.hidden_spool import delete_hidden
+from evqueues.units import DAY, MB
 from evqueues.vault.pack import Contents, Record, encode_parts
 from evqueues.vault.paths import new_batch, pack_name
 

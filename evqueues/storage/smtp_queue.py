@@ -16,10 +16,10 @@ from evqueues.catalog.locks import JOURNALING
 from evqueues.catalog.settings import SMTP_LISTED, SMTP_TRICKLE
 from evqueues.catalog.tables import smtp_entries
 from evqueues.config.settings import Config
-from evqueues.config.units import HOUR, MINUTE
 from evqueues.jobs.periodic import is_due
 from evqueues.pipeline.smtp_poison import parked
 from evqueues.queues import TaskName
+from evqueues.units import HOUR, MINUTE
 from evqueues.vault.paths import SPOOL_SMTP
 
 _SHORT_SPOOL = 500
@@ -56,7 +56,8 @@ def ask_once_gathered(db: Connection, config: Config) -> float | None:
 
 def hurry(db: Connection) -> None:
     """Have the next look list the spool, and leave nothing to gather."""
-    SMTP_LISTED.set(db, None)
+    if listed := SMTP_LISTED.get(db):
+        SMTP_LISTED.set(db, (None, listed[1]))
     SMTP_TRICKLE.set(db, None)
 
 
@@ -72,15 +73,15 @@ def find_unannounced(archive: Archive) -> None:
         at, number = SMTP_LISTED.get(db) or (None, 0)
     if not is_due(at, now, min(number / _LISTED_IN_A_SECOND, HOUR)):
         return
-    if not at and _announce_listed(archive) < _SHORT_SPOOL:
+    if not number and (number := _announce_listed(archive)) < _SHORT_SPOOL:
         return
     # Noted before the listing that it stands for, or it would undo a `hurry` for an entry that came meanwhile.
     with archive.catalog.write(JOURNALING) as db:
-        SMTP_LISTED.set(db, (now, 0))
+        SMTP_LISTED.set(db, (now, number))
     number = _announce_listed(archive)
     with archive.catalog.write(JOURNALING) as db:
-        if SMTP_LISTED.get(db):
-            SMTP_LISTED.set(db, (now, number) if number >= _SHORT_SPOOL else None)
+        if listed := SMTP_LISTED.get(db):
+            SMTP_LISTED.set(db, (listed[0], number) if number >= _SHORT_SPOOL else None)
 
 
 def _announce_listed(archive: Archive) -> int:

@@ -11,7 +11,7 @@ from sqlalchemy import Connection
 from evqueues.catalog import problems
 from evqueues.catalog.settings import SMTP_REFUSALS
 from evqueues.config.settings import Config
-from evqueues.config.units import DAY, show_size
+from evqueues.units import DAY, show_size
 
 NAMED = 10
 """How many refusals of one kind are kept, so that no sender can fill the catalog."""

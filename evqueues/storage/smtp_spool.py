@@ -19,10 +19,10 @@ from evqueues.catalog.packs import live_in
 from evqueues.catalog.tables import files, items, smtp_entries
 from evqueues.config.backends import S3Location
 from evqueues.config.settings import StorageConfig
-from evqueues.config.units import GB
 from evqueues.model import VaultError
 from evqueues.pipeline.steps.backup_check import BackupVerifier
 from evqueues.pipeline.steps.spool import SPOOL_LEVEL
+from evqueues.units import GB
 from evqueues.vault.pack import Owner, Record, encode_pack
 from evqueues.vault.paths import SPOOL_SMTP, new_batch
 from evqueues.vault.stores.protocol import FileStore

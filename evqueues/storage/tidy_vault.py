@@ -10,7 +10,6 @@ from evqueues.catalog import item_states, scrubbing
 from evqueues.catalog.settings import TIDIED_AT
 from evqueues.catalog.tables import reports
 from evqueues.catalog.tables import work as work_rows
-from evqueues.config.units import DAY, HOUR
 from evqueues.jobs.execute import Job
 from evqueues.jobs.periodic import is_due
 from evqueues.model import VaultError
@@ -21,6 +20,7 @@ from evqueues.storage.merge_ledger import merge_ledger
 from evqueues.storage.set_aside import clear_set_aside
 from evqueues.storage.store_item import wait_out_backup_mode
 from evqueues.storage.text_files import adopt_texts, delete_erased
+from evqueues.units import DAY, HOUR
 from evqueues.vault.paths import SPOOL_BATCHES, new_batch
 from evqueues.vault.private import close_vault
 

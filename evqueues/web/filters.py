@@ -10,9 +10,9 @@ from zoneinfo import ZoneInfo
 from flask import Flask, request
 from markupsafe import Markup
 
-from evqueues.config.units import show_duration, show_size
 from evqueues.formatting import timestamp
 from evqueues.search.query import zone_named
+from evqueues.units import show_duration, show_size
 from evqueues.web.context import csrf_token
 
 

@@ -13,8 +13,8 @@ import redis
 
 from evqueues.broker.location import socket_path
 from evqueues.catalog.settings import CLOCK
-from evqueues.config.units import DAY
 from evqueues.monitoring.status import status
+from evqueues.units import DAY
 from tests.soak.__main__ import soak
 from tests.soak.killing import Stack
 from tests.soak.run import Soak

@@ -23,7 +23,6 @@ from evqueues.catalog import mailboxes
 from evqueues.catalog.tables import index_queue, items, work
 from evqueues.compliance import removal
 from evqueues.config.load import load_config
-from evqueues.config.units import DAY
 from evqueues.jobs.execute import dispatch, run
 from evqueues.model import item_id
 from evqueues.queues import TaskName
@@ -34,6 +33,7 @@ from evqueues.search.searcher import Scope, search
 from evqueues.storage.check_backup import check_backup
 from evqueues.storage.compact_vault import compact_vault
 from evqueues.storage.tidy_vault import tidy_vault
+from evqueues.units import DAY
 from evqueues.vault.pack import Owner, Record, encode_pack
 from evqueues.vault.paths import new_batch, pack_name
 from tests.benchmarks.mail import Writer

@@ -22,7 +22,6 @@ from evqueues.archive.handle import Archive, prepare
 from evqueues.archive.ledger import seal
 from evqueues.catalog import tables
 from evqueues.config.load import load_config
-from evqueues.config.units import HOUR
 from evqueues.jobs.execute import dispatch, run
 from evqueues.pipeline.process_journal import poll_journals, process_journal
 from evqueues.pipeline.update_shortcut import update_shortcut
@@ -37,6 +36,7 @@ from evqueues.storage.smtp_spool import spool_delivery
 from evqueues.storage.store_item import store_item
 from evqueues.storage.store_smtp import store_smtp
 from evqueues.storage.tidy_vault import tidy_vault
+from evqueues.units import HOUR
 from evqueues.vault import paths
 from evqueues.vault.paths import LEDGER, PACKS, SPOOL_SMTP
 from tests.benchmarks.mail import Writer

@@ -14,7 +14,6 @@ from sqlalchemy import select, text
 from evqueues.archive.handle import prepare
 from evqueues.catalog import tables, tallies, work
 from evqueues.config.load import parse_config
-from evqueues.config.units import DAY
 from evqueues.jobs.execute import run
 from evqueues.jobs.reasons import WaitReason
 from evqueues.monitoring.census import Census
@@ -24,6 +23,7 @@ from evqueues.pipeline.sweeper import recover
 from evqueues.queues import TaskName
 from evqueues.services import overview
 from evqueues.services.actor import operator
+from evqueues.units import DAY
 from tests.support.servers.postgres import Postgres
 from tests.support.servers.redis import Redis
 

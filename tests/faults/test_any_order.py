@@ -17,7 +17,6 @@ from sqlalchemy import select
 from evqueues import queues
 from evqueues.catalog import mailboxes
 from evqueues.catalog.tables import removals
-from evqueues.config.units import DAY, HOUR, MINUTE
 from evqueues.jobs.execute import dispatch
 from evqueues.model import FLAGGED, PENDING_MARK, SEEN
 from evqueues.recovery.verify import verify
@@ -26,6 +25,7 @@ from evqueues.services.actor import operator
 from evqueues.services.mailboxes import confirm
 from evqueues.services.requests import ask_to_restore
 from evqueues.storage.backup import external
+from evqueues.units import DAY, HOUR, MINUTE
 from tests.support.crash import Fuse, watch_steps
 from tests.support.disk import write_tree
 from tests.support.mail import message

@@ -3,11 +3,11 @@
 import pytest
 
 from evqueues.archive.ledger import seal
-from evqueues.config.units import DAY, HOUR, MINUTE
 from evqueues.model import SEEN
 from evqueues.queues import TaskName
 from evqueues.services import mailboxes, runs
 from evqueues.services.actor import operator
+from evqueues.units import DAY, HOUR, MINUTE
 from tests.support.compliance import CATEGORIES, command, due, lose_catalog
 from tests.support.faults import Poison, Unattended
 from tests.support.mail import days_ago, message

@@ -5,8 +5,8 @@ import json
 from sqlalchemy import func, select
 
 from evqueues.catalog import runs, tables
-from evqueues.config.units import DAY, HOUR
 from evqueues.queues import TaskName
+from evqueues.units import DAY, HOUR
 from tests.support.clock import Clock
 from tests.support.mail import message
 

@@ -6,11 +6,11 @@ from datetime import UTC, datetime
 
 import pytest
 
-from evqueues.config.units import DAY
 from evqueues.pipeline.steps.replace import ALTERED
 from evqueues.servers.imap.session import ImapSession
 from evqueues.servers.maildir.session import MaildirSession
 from evqueues.servers.protocol import Appended, NewMail, Scan, ServerDown, ServerError
+from evqueues.units import DAY
 from tests.support.compliance import command, lose_catalog
 from tests.support.disk import read_tree, write_tree
 from tests.support.faults import once

@@ -3,8 +3,8 @@
 from contextlib import suppress
 from importlib import import_module
 
-from evqueues.config.units import HOUR
 from evqueues.pipeline.sweeper import sweep
+from evqueues.units import HOUR
 from tests.support.clock import Clock
 from tests.support.stepper import Killed
 

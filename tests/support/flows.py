@@ -7,7 +7,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from evqueues.catalog.tables import envelopes
-from evqueues.config.units import MINUTE
 from evqueues.pipeline.refresh_shortcuts import ask_to_refresh
 from evqueues.queues import TaskName
 from evqueues.recovery.verify import verify
@@ -19,6 +18,7 @@ from evqueues.smtp.intake import Intake
 from evqueues.storage.backup import external
 from evqueues.storage.compact_vault import ask_to_compact
 from evqueues.storage.smtp_queue import ask_to_store_smtp
+from evqueues.units import MINUTE
 from evqueues.vault.triggers import TXT_TRIGGER
 from tests.support.compliance import CATEGORIES, erase, ids
 from tests.support.mail import message

@@ -6,9 +6,9 @@ from click.testing import CliRunner
 
 from evqueues.catalog.tables import folders
 from evqueues.cli.main import main
-from evqueues.config.units import MINUTE
 from evqueues.services.actor import operator
 from evqueues.services.mailbox_list import list_archives
+from evqueues.units import MINUTE
 from tests.support.runs import forget_catalog
 from tests.support.site import eventually
 

@@ -11,13 +11,13 @@ from sqlalchemy import select
 from evqueues.catalog import locations, tables
 from evqueues.catalog.packs import is_condemned
 from evqueues.catalog.tables import LocationState, dropped, files, work
-from evqueues.config.units import HOUR
 from evqueues.model import DELETED, SEEN
 from evqueues.queues import TaskName
 from evqueues.services import runs
 from evqueues.services.actor import operator
 from evqueues.services.requests import ask_to_restore
 from evqueues.storage.backup import external
+from evqueues.units import HOUR
 from evqueues.vault.paths import SPOOL_BATCHES, SPOOL_SMTP
 from tests.support.mail import Seen, days_ago
 from tests.support.snapshots import BucketFolder

@@ -13,7 +13,6 @@ from evqueues.catalog import tallies
 from evqueues.catalog.settings import LAST_BACKUP, AlertState, Notice
 from evqueues.config.health import AlertsConfig
 from evqueues.config.settings import Config
-from evqueues.config.units import show_size
 from evqueues.formatting import count, timestamp
 from evqueues.model import ConfigError, EvqueuesError
 from evqueues.monitoring.alerts import delivery, outbox, stores
@@ -21,6 +20,7 @@ from evqueues.monitoring.health import Examination, examine, unusable_catalog
 from evqueues.monitoring.model import Kind, Problem
 from evqueues.monitoring.problem import problem
 from evqueues.monitoring.readings import BROKER, CATALOG, reading_catalog
+from evqueues.units import show_size
 
 log = logging.getLogger(__name__)
 

@@ -4,9 +4,9 @@ from collections.abc import Collection, Sequence
 from datetime import datetime, time, timedelta
 
 from evqueues.catalog.settings import AlertState, AlertTarget, Notice, Noticed
-from evqueues.config.units import MINUTE, show_duration
 from evqueues.monitoring.alerts.delivery import TIMEOUT
 from evqueues.monitoring.model import Kind, Problem
+from evqueues.units import MINUTE, show_duration
 
 _KEPT = 200
 _LONGEST_RETRY = 5 * MINUTE

@@ -12,9 +12,9 @@ from evqueues.catalog.events import AddressSpan, GroupFacts, PersonFacts
 from evqueues.catalog.problems import Problem
 from evqueues.catalog.settings import DIRECTORY_CONFIRMED_AT, DIRECTORY_READ_AT
 from evqueues.catalog.tables import PersonState
-from evqueues.config.units import DAY
 from evqueues.directory.names import name_key
 from evqueues.directory.protocol import DirectoryError, Person, Snapshot
+from evqueues.units import DAY
 
 _NAMED = 5
 _FEW_IN_A_DAY = 5

@@ -17,7 +17,7 @@ from evqueues.config.settings import Config
 from evqueues.jobs.execute import retry_delay
 from evqueues.model import Origin
 from evqueues.pipeline.steps import large_folders
-from evqueues.pipeline.steps.context import in_batches
+from evqueues.pipeline.steps.context import batch_label, in_batches
 from evqueues.pipeline.steps.policy import note_evaluated_by, policy_in_force, round_trip_is_due
 from evqueues.queues import TaskName
 
@@ -65,7 +65,7 @@ def _enqueue(
     **columns: Any,
 ) -> None:
     sent = _FOR_JOURNALS[message] if mailbox.journal else message
-    label = f"{mailbox.server}/{mailbox.name}, batch of {len(batch)}"
+    label = batch_label(mailbox, len(batch))
     locations.assign(
         db, batch, work.enqueue(db, sent, mailbox=mailbox, origin=origin, label=label, **columns)
     )
@@ -75,7 +75,7 @@ def _enqueue_large(db: Connection, config: Config, rows: Sequence[Location], fac
     """Update Shortcut in a very large folder. One short batch runs at a time, and the next grows meanwhile."""
     for mailbox, origin, group in _by_mailbox_and_origin(db, rows):
         lock = f"replace {mailbox.id} {origin}"
-        left = large_folders.top_up(db, lock, group, factor * config.storage.batch_size)
+        left = large_folders.top_up(db, config, mailbox, lock, group, factor)
         batches = list(in_batches(config, left, factor=factor))
         for batch in batches:
             _enqueue(

@@ -15,13 +15,13 @@ from evqueues.catalog import probes
 from evqueues.catalog.records import FolderRecord
 from evqueues.catalog.tables import work
 from evqueues.config.server import ImapConfig
-from evqueues.config.units import DAY
 from evqueues.pipeline.steps.context import MailboxContext
 from evqueues.pipeline.steps.failing_folders import require_local
 from evqueues.pipeline.steps.policy import Skip
 from evqueues.servers.imap.oddities import ANY_MAIL, Oddity, oddities
 from evqueues.servers.names import MAX_PROBE_SIZE, PROBE_FLAGS
 from evqueues.servers.protocol import Mail, NewMail, ServerError
+from evqueues.units import DAY
 
 NO_ROOM = "the mailbox has no room yet to test whether it could be put back exactly"
 

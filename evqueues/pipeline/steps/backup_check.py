@@ -9,10 +9,10 @@ from evqueues.catalog.database import Row
 from evqueues.catalog.packs import is_securable, key_is_shown, live_uses
 from evqueues.catalog.tables import files, part_uses, parts
 from evqueues.config.settings import Config
-from evqueues.config.units import HOUR
 from evqueues.jobs.execute import Defer
 from evqueues.jobs.reasons import WaitReason
 from evqueues.model import EvqueuesError, VaultError
+from evqueues.units import HOUR
 from evqueues.vault.marker import require_marker
 from evqueues.vault.pack import MissingPart
 from evqueues.vault.pack_cache import PackCache

@@ -125,6 +125,10 @@ def in_batches(config: Config, rows: Iterable[S], throttled: int = 0, factor: in
         yield batch
 
 
+def batch_label(mailbox: Mailbox, length: int) -> str:
+    return f"{mailbox.server}/{mailbox.name}, batch of {length}"
+
+
 def pause_reason(server: str) -> str:
     return f"evqueues resume {server}"
 

@@ -16,7 +16,7 @@ from evqueues.catalog.work import change
 from evqueues.config.settings import Config
 from evqueues.jobs.execute import Job
 from evqueues.model import Origin
-from evqueues.pipeline.steps.context import BATCH_BYTES, MailboxContext
+from evqueues.pipeline.steps.context import MailboxContext, batch_label, in_batches
 
 LARGE = 20_000
 """Each so many messages in a folder earn it another usual pass or batch in the same job."""
@@ -49,7 +49,9 @@ def close_batch(job: Job) -> None:
             change(db, job.row.id, args=job.row.args | {"begun": True})
 
 
-def top_up(db: Connection, lock: str, rows: Sequence[Location], longest: int) -> Sequence[Location]:
+def top_up(
+    db: Connection, config: Config, mailbox: Mailbox, lock: str, rows: Sequence[Location], factor: int
+) -> Sequence[Location]:
     """Add to the batch of the job that waits for this lock, and give the rest. Once it is full, it waits no longer.
 
     A job that has run before gets no more, lest one message hold up the others.
@@ -60,13 +62,10 @@ def top_up(db: Connection, lock: str, rows: Sequence[Location], longest: int) ->
     ).first()
     if job is None or job.args:
         return rows
-    held = select(func.count(), func.coalesce(func.sum(tables.locations.c.size), 0))
-    had, size = db.execute(held.where(locations.owned_by(job.id))).one()
-    added = 0
-    while added < min(len(rows), longest - had) and (size := size + rows[added].size) <= BATCH_BYTES:
-        added += 1
+    had = db.execute(select(tables.locations.c.size).where(locations.owned_by(job.id))).all()
+    added = max(0, len(next(in_batches(config, [*had, *rows], factor=factor))) - len(had))
     locations.assign(db, rows[:added], job.id)
-    change(db, job.id, label=f"{job.label.rpartition(' ')[0]} {had + added}")
+    change(db, job.id, label=batch_label(mailbox, len(had) + added))
     if added < len(rows):
         change(db, job.id, lock=None)
         if job.waits_for == lock:

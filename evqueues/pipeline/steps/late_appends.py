@@ -10,10 +10,10 @@ from evqueues.catalog import locations, tables
 from evqueues.catalog.database import insert_new
 from evqueues.catalog.records import FolderRecord, Location
 from evqueues.catalog.tables import LocationState, abandoned_tokens
-from evqueues.config.units import DAY
 from evqueues.pipeline.steps.context import MailboxContext
 from evqueues.pipeline.steps.failing_folders import isolate_folder_failure
 from evqueues.pipeline.steps.shortcuts import remove_shortcuts
+from evqueues.units import DAY
 
 _SHORTCUTS_REMEMBERED = 30 * DAY
 _RESTORES_REMEMBERED = 7 * DAY

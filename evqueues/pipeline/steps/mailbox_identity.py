@@ -15,13 +15,13 @@ from evqueues.catalog.database import Catalog, Row, batched
 from evqueues.catalog.records import Mailbox
 from evqueues.catalog.tables import LocationState, MailboxState, accounts, folders, items
 from evqueues.config.patterns import fold
-from evqueues.config.units import MB
 from evqueues.jobs.execute import Job, LeaseLost
 from evqueues.mime.signature import claimed_item
 from evqueues.model import Entry, item_id
 from evqueues.queues import TaskName
 from evqueues.servers.names import INBOX
 from evqueues.servers.protocol import ServerDown, ServerError, Session, Throttled
+from evqueues.units import MB
 
 _SAMPLE = 24
 """Known messages that are looked for. Half must be there, since anybody may have a few of a colleague's."""

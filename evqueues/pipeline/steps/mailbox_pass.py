@@ -9,7 +9,6 @@ from sqlalchemy import select
 from evqueues.catalog import locations, mailboxes, runs, tables
 from evqueues.catalog.records import LocationWithItem
 from evqueues.catalog.tables import Cause, LocationState
-from evqueues.config.units import MINUTE
 from evqueues.jobs.periodic import is_due
 from evqueues.pipeline.steps import large_folders
 from evqueues.pipeline.steps.context import MailboxContext, raise_if_paused
@@ -18,6 +17,7 @@ from evqueues.pipeline.steps.policy import digest
 from evqueues.pipeline.steps.scan import BUDGET, scan_mailbox
 from evqueues.pipeline.steps.select import examine, take, take_own
 from evqueues.queues import TaskName
+from evqueues.units import MINUTE
 
 
 def take_due(context: MailboxContext, limit: int, *, thorough: bool = False) -> bool:

@@ -12,7 +12,7 @@ from evqueues.catalog.records import FolderRecord, LocationWithItem
 from evqueues.catalog.tables import Cause
 from evqueues.model import PENDING_MARK
 from evqueues.pipeline.steps.advance import advance_stored, fail
-from evqueues.pipeline.steps.context import MailboxContext, in_batches
+from evqueues.pipeline.steps.context import MailboxContext, batch_label, in_batches
 from evqueues.pipeline.steps.identify import Identity, identify, record_seen, record_shortcuts
 from evqueues.pipeline.steps.replacement import saving
 from evqueues.queues import TaskName
@@ -121,7 +121,7 @@ def _ask_storage(
         db,
         TaskName.STORE_ITEM,
         mailbox=mailbox,
-        label=f"{mailbox.server}/{mailbox.name}, batch of {len({record.id for record, _ in new_records})}",
+        label=batch_label(mailbox, len({record.id for record, _ in new_records})),
         args={"batch": batch},
         run=runs.of_work(db, context.job.row.id),
         spooled=sum(len(raw) for _, raw in new_records),

@@ -31,8 +31,8 @@ from evqueues.catalog.tables import (
     tokens,
     trail,
 )
-from evqueues.config.units import DAY
 from evqueues.recovery.repair.reconstruct_cases import SealedReview, of_cases
+from evqueues.units import DAY
 
 Timed = Iterator[tuple[float, events.Event]]
 

@@ -18,10 +18,10 @@ from typing import Any, cast
 
 from tantivy import Document, FieldType, IndexWriter, Query, Searcher
 
-from evqueues.config.units import DAY
 from evqueues.search.backends.protocol import Removed
 from evqueues.search.backends.tantivy_query import any_of, with_ids, without
 from evqueues.search.backends.tantivy_schema import SCHEMA, open_index
+from evqueues.units import DAY
 
 Segment = dict[str, Any]
 """As meta.json lists it."""

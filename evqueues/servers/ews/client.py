@@ -15,10 +15,11 @@ from evqueues.remote import http
 from evqueues.servers.ews.soap import Answer, M, S, T, element, need, parse, shape
 from evqueues.servers.exchange import pauses
 from evqueues.servers.protocol import CredentialsRefused, MailboxMissing, ServerDown, ServerError, Throttled
+from evqueues.units import HOUR
 
 VERSION = "Exchange2016"
 USUAL_PAUSE = 60.0
-LONGEST_PAUSE = 3600.0
+LONGEST_PAUSE = HOUR
 
 _BUSY = (
     "ErrorServerBusy",

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from evqueues.servers.protocol import Appended, ServerError, Throttled
+from evqueues.units import HOUR
 
 Json = dict[str, Any]
 
@@ -25,7 +26,7 @@ def pause(retry_after: str | None) -> float:
         seconds = float(retry_after or "")
     except ValueError:
         return _USUAL_PAUSE
-    return min(max(seconds, 0), 3600) if math.isfinite(seconds) else _USUAL_PAUSE
+    return min(max(seconds, 0), HOUR) if math.isfinite(seconds) else _USUAL_PAUSE
 
 
 @dataclass(frozen=True, slots=True)

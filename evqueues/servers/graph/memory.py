@@ -9,11 +9,12 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from evqueues.servers.graph.answers import Json
+from evqueues.units import HOUR
 
 _MAX_VERSIONS = 2000
 _MAX_BYTES = 64 << 20
 _MAX_MAILBOXES = 4
-_KEPT_SECONDS = 2 * 3600
+_KEPT_SECONDS = 2 * HOUR
 
 
 @dataclass(slots=True)

@@ -6,8 +6,9 @@ import time
 
 from evqueues.config.graph import GraphConfig
 from evqueues.servers.graph.client import Call, Client
+from evqueues.units import HOUR
 
-_KEPT_SECONDS = 6 * 3600
+_KEPT_SECONDS = 6 * HOUR
 _reports: dict[tuple[str, str, str], tuple[float, dict[str, int]]] = {}
 
 

@@ -16,6 +16,7 @@ from evqueues.model import ConfigError
 from evqueues.servers.imap.syntax import Literal, string, uid_sets
 from evqueues.servers.imap.wire import Command, Garbled, HungUp, Reply, Wire
 from evqueues.servers.protocol import MailboxMissing, ServerDown, ServerError, Throttled
+from evqueues.units import HOUR
 
 _T = TypeVar("_T")
 
@@ -25,7 +26,7 @@ _MOST_AHEAD = 32 * 1024
 _TRUST_SECONDS = 300
 
 _BACK_OFF = re.compile(r"Suggested Backoff Time: (\d{1,9}) milliseconds")
-_PAUSES = {"exceeded command or bandwidth limits": 3600, "Too many simultaneous connections": 60}
+_PAUSES = {"exceeded command or bandwidth limits": HOUR, "Too many simultaneous connections": 60}
 
 
 class Refused(ServerError):

@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any, Literal
 
 from evqueues.archive.handle import Archive
-from evqueues.config.units import MB, show_size
 from evqueues.model import EvqueuesError
 from evqueues.servers.connect import connect
 from evqueues.servers.protocol import ConvertingSession, ServerError, Session
@@ -21,6 +20,7 @@ from evqueues.services.check import probes
 from evqueues.services.check.round_trip import LeftInPlace, RoundTrip
 from evqueues.services.check.scratch_folder import Mismatch, Refused, ScratchFolder, clean_up, patiently
 from evqueues.services.check.setup import changes_mail, fetch_one, scan_twice
+from evqueues.units import MB, show_size
 
 LARGE, IN_ONE_REQUEST = 6 * MB, 5 * MB // 2
 """Sizes of attachments. Graph may take the larger only as an export stream, which evqueues cannot make up."""

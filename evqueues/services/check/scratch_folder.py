@@ -5,11 +5,11 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from typing import ParamSpec, TypeVar
 
-from evqueues.config.units import HOUR
 from evqueues.model import EvqueuesError
 from evqueues.servers.protocol import Mail, NewMail, Server, ServerError, Session, Throttled
 from evqueues.servers.scratch import new_scratch_name, scratch_age
 from evqueues.services.check.probes import Probe, is_probe
+from evqueues.units import HOUR
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -11,7 +11,6 @@ from evqueues.catalog import imap_uids
 from evqueues.catalog.database import batched
 from evqueues.catalog.imap_uids import Stored
 from evqueues.catalog.tombstones import with_fellow_reports
-from evqueues.config.units import HOUR
 from evqueues.model import VaultError
 from evqueues.search import searcher
 from evqueues.search.query import Node
@@ -21,6 +20,7 @@ from evqueues.services.imap.folders import Folder, View
 from evqueues.services.imap.memory import SMALL, Room
 from evqueues.services.journal import read_copy
 from evqueues.services.mail import scope_of
+from evqueues.units import HOUR
 from evqueues.vault.pack import Pack
 
 log = logging.getLogger(__name__)

@@ -18,6 +18,7 @@ from evqueues.pipeline.steps.backup_check import READ_BACK
 from evqueues.queues import TaskName
 from evqueues.storage.backup.mark_secured import REFUSED_BACKUP, listed, secure
 from evqueues.storage.backup.sample import read_back
+from evqueues.units import DAY
 from evqueues.vault.triggers import TXT_TRIGGER, XML_TRIGGER, read_xml_trigger, retire
 
 RENEWAL = 5
@@ -41,7 +42,7 @@ def begin(archive: Archive, *, hooks: bool, pause: bool = True) -> Row:
     length = 0 if not pause else archive.config.storage.backup_mode_limit if hooks else 6 * RENEWAL
     with archive.catalog.write() as db:
         now = time.time()
-        db.execute(backups.delete().where(~backups.c.hooks, backups.c.began_at < now - 30 * 86400))
+        db.execute(backups.delete().where(~backups.c.hooks, backups.c.began_at < now - 30 * DAY))
         values = {"began_at": now, "last_file_id": 0, "pauses_until": now + length, "hooks": hooks}
         backup_id = db.execute(backups.insert().values(values).returning(backups.c.id)).scalar_one()
     try:

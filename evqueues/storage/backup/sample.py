@@ -20,9 +20,9 @@ from evqueues.archive.texts import read_text, refs_named, text_name
 from evqueues.catalog.database import Row, batched
 from evqueues.catalog.tables import texts
 from evqueues.config.settings import Config
-from evqueues.config.units import show_duration
 from evqueues.model import EvqueuesError
 from evqueues.storage.text_files import IN_THE_VAULT
+from evqueues.units import show_duration
 from evqueues.vault.marker import MARKER
 from evqueues.vault.paths import measure, probe
 

@@ -16,7 +16,6 @@ from evqueues.catalog.database import Row, batched, insert_new
 from evqueues.catalog.exports import ExportState, Repeat
 from evqueues.catalog.packs import is_stored
 from evqueues.catalog.tables import MailboxState, dropped, export_entries, files, items, mailboxes
-from evqueues.config.units import DAY
 from evqueues.model import UsageError
 from evqueues.search.documents import describe
 from evqueues.search.entries import Described, StoredItem
@@ -25,6 +24,7 @@ from evqueues.search.searcher import searching
 from evqueues.transfer.exporter.summary import Chosen, Options
 from evqueues.transfer.gaps import Gaps, gaps
 from evqueues.transfer.selection import Selection
+from evqueues.units import DAY
 
 _SLICE = 1000
 

@@ -12,11 +12,11 @@ from evqueues.archive.handle import Archive
 from evqueues.archive.ledger import seal
 from evqueues.catalog import exports
 from evqueues.catalog.database import Row
-from evqueues.config.units import DAY
 from evqueues.model import EvqueuesError, UsageError, VaultError
 from evqueues.storage.export_files import delete_export
 from evqueues.transfer.exporter.run import Turn, note, steps_of
 from evqueues.transfer.exporter.summary import Format, chosen_of, manifest_head, summarize
+from evqueues.units import DAY
 
 UNFINISHED = "UNFINISHED.txt"
 

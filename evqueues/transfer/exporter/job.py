@@ -11,11 +11,11 @@ from evqueues.archive.handle import Archive
 from evqueues.catalog import exports, tables
 from evqueues.catalog.database import Row
 from evqueues.catalog.exports import ExportState
-from evqueues.config.units import GB, show_size
 from evqueues.jobs.execute import Job
 from evqueues.model import EvqueuesError, UsageError
 from evqueues.storage import export_files
 from evqueues.transfer.exporter.run import Turn
+from evqueues.units import GB, show_size
 
 RESERVE = 1 * GB
 """What an export leaves free on the spool's disk, since archiving needs it too."""

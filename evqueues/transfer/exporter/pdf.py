@@ -15,13 +15,13 @@ import typst
 from PIL import Image, ImageOps
 
 from evqueues import limited
-from evqueues.config.units import show_size
 from evqueues.formatting import timestamp
 from evqueues.mime.direction import direction
 from evqueues.mime.extract.readers.pictures import FORMATS, MAX_PIXELS
 from evqueues.mime.html import MAX_TAGS
 from evqueues.mime.view import View
 from evqueues.transfer.exporter.output import Copy
+from evqueues.units import show_size
 
 MAX_TEXT = 200_000
 """Characters, which make some eighty pages."""

@@ -5,13 +5,13 @@ import time
 from collections.abc import Iterable
 from itertools import chain
 
-from evqueues.config.units import DAY
 from evqueues.mime.dates import parse_date
 from evqueues.mime.headers import VALUE, Headers
 from evqueues.model import EARLIEST
 from evqueues.servers.maildir.content import is_ours
 from evqueues.transfer.importer import status_headers
 from evqueues.transfer.mbox import Separator
+from evqueues.units import DAY
 
 _RECEIVED = re.compile(rb"\nreceived" + VALUE, re.IGNORECASE)
 _MAILDIR_NAME = re.compile(r"[0-9]{9,10}(?=[._])")

@@ -9,8 +9,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from evqueues.config.file_modes import create_private, make_private_folder
+from evqueues.units import HOUR
 
-_WRITTEN_BACK = 3600
+_WRITTEN_BACK = HOUR
 """Seconds after which the kernel has long since written a change out by itself."""
 
 

@@ -5,10 +5,10 @@ from typing import Any
 from flask import Blueprint, flash, redirect, render_template, request, session, url_for
 from flask.typing import ResponseReturnValue
 
-from evqueues.config.units import DAY
 from evqueues.model import ConfigError, UsageError
 from evqueues.services import own_account, second_factor, tokens
 from evqueues.services.auth import Denied
+from evqueues.units import DAY
 from evqueues.web.context import actor, archive, unavailable
 from evqueues.web.views.login import new_password
 

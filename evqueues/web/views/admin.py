@@ -6,7 +6,6 @@ from flask import Blueprint, abort, flash, redirect, render_template, request, u
 from flask.typing import ResponseReturnValue
 
 from evqueues.broker.flower import flower_url, password_source
-from evqueues.config.units import DAY, HOUR, MINUTE
 from evqueues.formatting import count
 from evqueues.model import EvqueuesError, NotFound
 from evqueues.services import overview, runs
@@ -15,6 +14,7 @@ from evqueues.services.import_list import list_imports
 from evqueues.services.policy_list import settings_in_force
 from evqueues.services.run_list import RunState, list_runs, run_lines, show_run
 from evqueues.services.storage_figures import storage_figures
+from evqueues.units import DAY, HOUR, MINUTE
 from evqueues.web.context import actor, archive, local_url, send_work, unavailable
 from evqueues.web.views import admin_mailboxes
 from evqueues.web.views.charts import chart

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from evqueues.catalog import cases
-from evqueues.config.units import DAY
+from evqueues.units import DAY
 from tests.integration.accounts.test_tokens import made_on_the_web
 from tests.support.accounts import Phone, add_account, add_token, bearer, moves_the_clock, trail
 from tests.support.clock import Clock

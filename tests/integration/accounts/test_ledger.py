@@ -11,10 +11,10 @@ from werkzeug.security import generate_password_hash
 
 from evqueues.catalog.database import Catalog
 from evqueues.catalog.settings import ACCOUNT_KEYS, VAULT_MARKER
-from evqueues.config.units import HOUR
 from evqueues.services import accounts, login_trail, tokens
 from evqueues.services.actor import operator
 from evqueues.services.auth import Denied
+from evqueues.units import HOUR
 from evqueues.vault.paths import segment_number
 from evqueues.vault.segment import read_segment
 from tests.support.accounts import Phone, add_account, add_token, bearer, moves_the_clock, trail, with_code

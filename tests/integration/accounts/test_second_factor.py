@@ -2,9 +2,9 @@ import time
 
 import pytest
 
-from evqueues.config.units import MINUTE
 from evqueues.services import tokens
 from evqueues.services.auth import Denied
+from evqueues.units import MINUTE
 from tests.support.accounts import Phone, add_token, moves_the_clock, recovery_codes, trail, with_code
 from tests.support.company import is_in
 from tests.support.compliance import command

@@ -7,11 +7,11 @@ import pytest
 from click.testing import CliRunner
 
 from evqueues.cli.main import main
-from evqueues.config.units import DAY, HOUR
 from evqueues.model import UsageError
 from evqueues.services import accounts, tokens
 from evqueues.services.actor import Forbidden, Right, operator
 from evqueues.services.auth import Denied
+from evqueues.units import DAY, HOUR
 from tests.integration.web.test_web_login import provider  # noqa: F401
 from tests.support.accounts import add_account, add_token, bearer, moves_the_clock, trail
 from tests.support.clock import Clock

@@ -12,13 +12,13 @@ from evqueues.catalog.migrate import migrate
 from evqueues.catalog.tables import folders, locations, mailboxes, metadata, servers
 from evqueues.catalog.to_postgres import move
 from evqueues.config.load import load_config
-from evqueues.config.units import DAY
 from evqueues.model import EvqueuesError
 from evqueues.pipeline.sweeper import recover
 from evqueues.queues import TaskName
 from evqueues.services import runs
 from evqueues.services.actor import operator
 from evqueues.services.check.setup import check_storage
+from evqueues.units import DAY
 from tests.integration.broker import test_routes
 from tests.integration.pipeline import test_journal, test_quota
 from tests.integration.services import test_people

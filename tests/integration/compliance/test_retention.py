@@ -4,12 +4,12 @@ import pytest
 
 from evqueues.compliance.obstacles import MAYBE_MOVED
 from evqueues.config.load import parse_config
-from evqueues.config.units import DAY
 from evqueues.model import ConfigError
 from evqueues.monitoring.why import why
 from evqueues.queues import TaskName
 from evqueues.services import mailboxes
 from evqueues.services.actor import operator
+from evqueues.units import DAY
 from tests.support.compliance import CATEGORIES, command, due, expire, found, ids, lose_catalog
 from tests.support.mail import days_ago, message
 

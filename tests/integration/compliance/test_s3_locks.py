@@ -6,10 +6,10 @@ import time
 
 import pytest
 
-from evqueues.config.units import DAY
 from evqueues.queues import TaskName
 from evqueues.services import erasure
 from evqueues.services.actor import operator
+from evqueues.units import DAY
 from evqueues.vault.marker import MARKER
 from evqueues.vault.paths import LEDGER, PACKS, TEXTS
 from tests.support.buckets import failures

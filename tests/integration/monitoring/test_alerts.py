@@ -8,7 +8,7 @@ import pytest
 
 from evqueues.broker import heartbeats
 from evqueues.catalog.settings import ALERTS
-from evqueues.config.units import DAY, HOUR, MINUTE
+from evqueues.units import DAY, HOUR, MINUTE
 from tests.support.alerts import TOKEN, Webhook, alert_to, look_once, mail_server
 from tests.support.clock import Clock
 from tests.support.compliance import command

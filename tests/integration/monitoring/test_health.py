@@ -8,13 +8,13 @@ from sqlalchemy import Engine, event
 
 from evqueues.catalog import item_states
 from evqueues.catalog.tables import items, mailboxes, work
-from evqueues.config.units import DAY
 from evqueues.monitoring import locks
 from evqueues.queues import TaskName
 from evqueues.servers.imap.connection import Connection, LoginFailed
 from evqueues.servers.protocol import Throttled
 from evqueues.services.actor import operator
 from evqueues.services.overview import dashboard_of
+from evqueues.units import DAY
 from tests.support.compliance import command
 from tests.support.health import ROOMY, backdate, hear_everybody, tick
 from tests.support.mail import message

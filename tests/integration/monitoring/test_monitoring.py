@@ -12,12 +12,12 @@ from click.testing import CliRunner
 from evqueues import logs
 from evqueues.catalog.tables import files, index_queue, mailboxes
 from evqueues.cli.main import main
-from evqueues.config.units import DAY
 from evqueues.jobs.execute import dispatch
 from evqueues.monitoring import census
 from evqueues.queues import TaskName
 from evqueues.services import runs
 from evqueues.services.actor import operator
+from evqueues.units import DAY
 from tests.support.compose import ROOT, tool
 from tests.support.health import ROOMY, backdate, hear_everybody, tick
 from tests.support.mail import message

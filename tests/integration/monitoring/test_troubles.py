@@ -14,7 +14,6 @@ from evqueues.broker import heartbeats
 from evqueues.catalog.settings import UPKEEP_AT
 from evqueues.catalog.tables import files, index_queue, mailboxes
 from evqueues.cli.main import main
-from evqueues.config.units import DAY, GB, HOUR
 from evqueues.monitoring.model import Kind
 from evqueues.pipeline.steps.policy import note_round_trip
 from evqueues.queues import TaskName
@@ -22,6 +21,7 @@ from evqueues.servers.imap.session import ImapSession
 from evqueues.servers.protocol import Fetched, ServerError
 from evqueues.services import runs
 from evqueues.services.actor import operator
+from evqueues.units import DAY, GB, HOUR
 from evqueues.vault.keys import add_key
 from tests.support.alerts import Webhook, alert_to, look_once
 from tests.support.clock import Clock

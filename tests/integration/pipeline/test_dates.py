@@ -4,9 +4,9 @@ import os
 
 import pytest
 
-from evqueues.config.units import DAY
 from evqueues.model import FLAGGED, SEEN
 from evqueues.pipeline.steps.policy import UNDATED
+from evqueues.units import DAY
 from tests.support.clock import Clock
 from tests.support.compliance import CATEGORIES, due, erase, expire, lose_catalog
 from tests.support.imports import bring_in, found

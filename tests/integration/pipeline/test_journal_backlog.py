@@ -3,12 +3,12 @@
 from contextlib import closing
 
 from evqueues.catalog.tables import locations
-from evqueues.config.units import MINUTE
 from evqueues.model import SEEN
 from evqueues.pipeline import process_journal
 from evqueues.queues import TaskName
 from evqueues.servers.maildir import listing
 from evqueues.servers.maildir.messages import Messages
+from evqueues.units import MINUTE
 from tests.support.clock import Clock
 from tests.support.mail import message
 from tests.support.maildirs import maildir_server, make_maildir

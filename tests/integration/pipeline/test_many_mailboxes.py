@@ -9,13 +9,13 @@ from sqlalchemy import func, select
 from evqueues.catalog import locations, mailboxes, problems, tables, work
 from evqueues.catalog.settings import REMOVED_AT
 from evqueues.catalog.tables import LocationState
-from evqueues.config.units import DAY
 from evqueues.jobs.execute import Defer
 from evqueues.pipeline.poll_archive_folders import poll_archive_folders
 from evqueues.queues import TaskName
 from evqueues.services import overview, runs
 from evqueues.services.actor import operator
 from evqueues.storage.backup.mark_secured import secure
+from evqueues.units import DAY
 from evqueues.web.api.app import create_api
 from tests.support.api import Program
 from tests.support.mail import message

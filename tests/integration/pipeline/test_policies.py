@@ -5,8 +5,8 @@ from email import message_from_bytes
 import pytest
 
 from evqueues.catalog.tables import locations
-from evqueues.config.units import DAY
 from evqueues.model import SEEN
+from evqueues.units import DAY
 from tests.support.mail import message
 from tests.support.policies import MAIL, USUAL, fill
 from tests.support.runs import run_and_back_up

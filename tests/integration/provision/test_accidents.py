@@ -6,10 +6,10 @@ import pytest
 
 from evqueues.catalog import tables
 from evqueues.catalog.settings import GROUPS_ASKED_AT
-from evqueues.config.units import HOUR
 from evqueues.pipeline.provision import apply
 from evqueues.servers.imap.connection import LoginFailed
 from evqueues.servers.imap.server import ImapServer
+from evqueues.units import HOUR
 from tests.integration.provision.conftest import shortcuts
 from tests.support.mail import User, message
 from tests.support.recovery import copy_catalog, delete_catalog_and_index, flip

@@ -5,12 +5,12 @@ import time
 import pytest
 
 from evqueues.catalog import mailboxes, tables
-from evqueues.config.units import HOUR
 from evqueues.model import ConfigError, UsageError
 from evqueues.queues import TaskName
 from evqueues.recovery.rebuild import rebuild
 from evqueues.services import runs, upkeep
 from evqueues.services.actor import operator
+from evqueues.units import HOUR
 from tests.integration.provision.conftest import shortcuts
 from tests.support.mail import message
 from tests.support.people import make_again

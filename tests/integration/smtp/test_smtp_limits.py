@@ -10,12 +10,12 @@ from pathlib import Path
 import pytest
 
 from evqueues.config.load import load_config
-from evqueues.config.units import DAY, GB, MB
 from evqueues.monitoring.health import examine
 from evqueues.services.upkeep import ask_for_upkeep
 from evqueues.smtp.intake import Intake, SpoolFull
 from evqueues.smtp.listener import OUTSIDERS
 from evqueues.storage.smtp_refusals import NAMED, Reason, Refusal, review_refusals
+from evqueues.units import DAY, GB, MB
 from tests.support.certificates import make_certificates
 from tests.support.mail import message
 from tests.support.site import eventually

@@ -13,7 +13,6 @@ from evqueues.archive.handle import Removed
 from evqueues.archive.ledger import seal
 from evqueues.catalog.tables import dropped
 from evqueues.compliance.removal import erase
-from evqueues.config.units import DAY
 from evqueues.recovery.repair.run import repair
 from evqueues.recovery.verify import verify
 from evqueues.services.upkeep import ask_for_upkeep
@@ -23,6 +22,7 @@ from evqueues.storage.backup.replica import replicate
 from evqueues.storage.keys import verify_copy
 from evqueues.storage.smtp_spool import spool_delivery
 from evqueues.storage.store_item import store
+from evqueues.units import DAY
 from evqueues.vault.keys import add_key
 from evqueues.vault.pack import encode_pack
 from evqueues.vault.paths import new_batch, pack_name, segment_number, spool_name

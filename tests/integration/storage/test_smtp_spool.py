@@ -123,6 +123,21 @@ def test_an_entry_that_comes_unannounced_during_a_listing_is_found_by_the_next(s
     assert smtp_queue.spool_length(archive) == 2
 
 
+def test_a_long_spool_is_listed_once_for_each_hurry(site, monkeypatch):
+    monkeypatch.setattr(smtp_queue, "_SHORT_SPOOL", 1)
+    monkeypatch.setattr(smtp_queue, "_LISTED_IN_A_SECOND", 0.001)
+    spool(site, message())
+    archive, listed = site.archive, []
+    smtp_queue.find_unannounced(archive)
+    names = archive.spool.names
+    monkeypatch.setattr(archive.spool, "names", lambda folder: listed.append(folder) or names(folder))
+    with archive.catalog.write() as db:
+        smtp_queue.hurry(db)
+    for _ in range(2):
+        smtp_queue.find_unannounced(archive)
+    assert listed == [SPOOL_SMTP]
+
+
 def test_a_trickle_gathers_for_as_long_as_it_has_lasted_up_to_a_minute(site, stepper, monkeypatch):
     now = [1e9]
     monkeypatch.setattr(smtp_queue, "time", SimpleNamespace(time=lambda: now[0]))

@@ -6,10 +6,10 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from evqueues.config.backends import S3Location
-from evqueues.config.units import DAY
 from evqueues.model import VaultError
 from evqueues.services.upkeep import ask_for_upkeep
 from evqueues.storage.smtp_spool import spool_delivery
+from evqueues.units import DAY
 from evqueues.vault.paths import PACKS, SPOOL_SMTP
 from evqueues.vault.stores.protocol import Locked
 from evqueues.vault.stores.s3 import S3Store

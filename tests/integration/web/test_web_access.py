@@ -7,9 +7,9 @@ import pytest
 
 from evqueues.catalog import tables
 from evqueues.catalog.tables import work
-from evqueues.config.units import DAY
 from evqueues.services import accounts, mailboxes, runs
 from evqueues.services.actor import operator
+from evqueues.units import DAY
 from tests.support.mail import message
 from tests.support.web import Visitor, archive_all, journal_report, rich_message, share, synchronize
 

@@ -7,7 +7,6 @@ import pytest
 
 from evqueues.archive.ledger import seal
 from evqueues.catalog import growth, mailboxes, tables
-from evqueues.config.units import DAY
 from evqueues.model import UsageError
 from evqueues.monitoring import dashboard
 from evqueues.services import mailbox_changes, transfer
@@ -15,6 +14,7 @@ from evqueues.services.actor import Actor, Right, operator
 from evqueues.services.mailbox_figures import list_mailboxes
 from evqueues.services.storage_figures import storage_figures
 from evqueues.transfer.importer.mapping import Assignment
+from evqueues.units import DAY
 from tests.support.compliance import command
 from tests.support.mail import message
 from tests.support.runs import forget_catalog, run_and_back_up, sync

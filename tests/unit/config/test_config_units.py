@@ -1,6 +1,7 @@
 import pytest
 
-from evqueues.config.units import parse_duration, parse_share, parse_size, show_duration, show_size
+from evqueues.config.units import parse_duration, parse_share, parse_size
+from evqueues.units import show_duration, show_size
 
 
 def test_durations():

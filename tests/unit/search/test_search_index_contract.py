@@ -8,11 +8,11 @@ from dataclasses import replace
 import pytest
 from tantivy import Index
 
-from evqueues.config.units import DAY
 from evqueues.search.backends import tantivy_purge
 from evqueues.search.backends.protocol import IndexUnavailable, Removed, Search
 from evqueues.search.backends.tantivy import TantivyIndex
 from evqueues.search.query import parse
+from evqueues.units import DAY
 from tests.contracts.search_contract import (
     AUDITOR,
     A,
