@@ -42,6 +42,11 @@ class StoreContract:
             store.create("packs/file", chunks())
         assert store.names("packs") == []
 
+    def test_names_leave_out_what_is_hidden(self, store):
+        for name in ("packs/1/a.pack", "packs/1/._a.pack", "packs/.snapshot/1/a.pack"):
+            store.create(name, [b"x"])
+        assert store.names("packs") == ["packs/1/a.pack"]
+
     def test_names_are_those_below_the_folder(self, store):
         for name in ("packs/2/b", "packs/1/a", "packsmore/c", "ledger/d"):
             store.create(name, [b"x"])

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from evqueues.config.file_modes import create_private, make_private_folder
 from evqueues.units import HOUR
+from evqueues.vault.stores.protocol import is_stray
 
 _WRITTEN_BACK = HOUR
 """Seconds after which the kernel has long since written a change out by itself."""
@@ -67,6 +68,8 @@ class FolderStore:
             return
         with entries:
             for entry in entries:
+                if is_stray(entry.name):
+                    continue
                 name = f"{folder}/{entry.name}" if folder else entry.name
                 if entry.is_dir(follow_symlinks=False):
                     yield from self._walk(name)
@@ -92,7 +95,7 @@ class FolderStore:
     def discard_unfinished(self, before: float) -> None:
         for draft in self._unfinished.glob("*"):
             with suppress(FileNotFoundError):
-                if draft.stat().st_mtime < before:
+                if draft.is_file() and draft.stat().st_mtime < before:
                     draft.unlink()
 
 

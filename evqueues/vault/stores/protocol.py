@@ -30,7 +30,7 @@ class FileStore(Protocol):
         """A file's length, or None if it is not there."""
 
     def names(self, folder: str) -> list[str]:
-        """The files below a folder, sorted."""
+        """The files below a folder, sorted, without those in whose path a part `is_stray`."""
 
     def space(self, folder: str) -> int:
         """The bytes that the files below a folder take."""
@@ -58,6 +58,11 @@ class LockingStore(Protocol):
 
     def extend_lock(self, name: str, until: float, *, if_before: float) -> None:
         """Lock a file until a time, if it has no lock or one that ends before another."""
+
+
+def is_stray(part: str) -> bool:
+    """Whether a file or folder is another program's by its name: `.snapshot`, `._x.pack`, or one not in UTF-8."""
+    return part.startswith(".") or not part.isprintable()
 
 
 def cut(pieces: Iterable[bytes | memoryview], size: int) -> Iterator[bytes]:

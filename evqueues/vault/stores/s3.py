@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any
 
 from evqueues.config.backends import S3Location, S3Service
-from evqueues.vault.stores.protocol import Locked
+from evqueues.vault.stores.protocol import Locked, is_stray
 from evqueues.vault.stores.s3_client import PastTheEnd, Unsupported, as_os_error, client
 
 PART = 8 * 1024 * 1024
@@ -172,7 +172,8 @@ class S3Store:
 
     def _named(self, entries: Iterable[Any]) -> list[str]:
         keys = {entry["Key"] for entry in entries if not entry["Key"].endswith("/")}
-        return sorted(key.removeprefix(self._prefix) for key in keys)
+        names = (key.removeprefix(self._prefix) for key in keys)
+        return sorted(name for name in names if not any(map(is_stray, name.split("/"))))
 
     @cached_property
     def _client(self) -> Any:
