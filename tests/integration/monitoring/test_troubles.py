@@ -276,6 +276,7 @@ def _input_output_error(_session, folder, _keys):
 
 @trouble("reported:folders", "warning", "some folders cannot be read", LONG)
 def a_folder_cannot_be_read(w):
+    w.user.deliver(message(SUBJECT), folder=FOLDER)  # What a run knows already, it may not ask about.
     with w.monkeypatch.context() as patch:
         patch.setattr(ImapSession, "describe", _input_output_error)
         w.stepper.run_now()
