@@ -13,6 +13,7 @@ from evqueues.compliance import audit, expiry, removal
 from evqueues.search.searcher import Scope, search
 from evqueues.vault.paths import segment_number
 from evqueues.vault.segment import read_segment
+from tests.support.runs import forget_catalog
 
 CATEGORIES = {"year": {"keep_for": "1y"}, "decade": {"keep_for": "10y"}}
 
@@ -57,9 +58,10 @@ def ids(stepper, *raws):
 
 
 def lose_catalog(stepper):
-    """Go on with the vault alone. The new folder keeps this process's connections to the old file out of it."""
+    """Go on with the vault alone, in a new data folder."""
     site = stepper.site
     seal(site.archive)
+    forget_catalog(site)
     data = site.vault.parent.with_name(site.vault.parent.name + "x")
     data.mkdir()
     site.vault = site.vault.rename(data / "vault")

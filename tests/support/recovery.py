@@ -17,6 +17,7 @@ from evqueues.storage.keys import verify_copy
 from evqueues.vault.keys import add_key
 from tests.support.compliance import command, erase, ids
 from tests.support.mail import message
+from tests.support.runs import forget_catalog
 from tests.support.vault import with_attachment
 
 FILE = random.Random(0).randbytes(21_000)
@@ -92,15 +93,9 @@ def copy_catalog(source, target):
 
 
 def delete_catalog_and_index(site):
-    archive = site.archive
-    archive.catalog.close()
-    if archive.config.catalog_url:
-        with archive.catalog.write() as db:
-            db.exec_driver_sql("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
-        archive.catalog.close()
-    for path in archive.config.data_dir.glob("catalog.db*"):
-        path.unlink()
-    shutil.rmtree(archive.config.data_dir / "index", ignore_errors=True)
+    index = site.archive.config.data_dir / "index"
+    forget_catalog(site)
+    shutil.rmtree(index, ignore_errors=True)
 
 
 def put_back(copy, place):

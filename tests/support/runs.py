@@ -22,8 +22,12 @@ def sync(stepper, server="mail"):
 
 
 def forget_catalog(site):
-    site.archive.catalog.close()  # An open connection would go on with the deleted file.
-    for path in (site.folder / "data").glob("catalog.db*"):
+    archive = site.archive
+    if archive.config.catalog_url:
+        with archive.catalog.write() as db:
+            db.exec_driver_sql("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+    archive.catalog.close()  # An open connection would go on with the deleted file.
+    for path in archive.config.data_dir.glob("catalog.db*"):
         path.unlink()
 
 
