@@ -4,13 +4,14 @@ import os
 import signal
 import subprocess
 from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
 
 import pytest
 import requests
 
 from evqueues.monitoring.status import status
+from tests.soak.killing import children
 from tests.support.alerts import Webhook, alert_to
+from tests.support.freezing import freeze
 from tests.support.health import ROOMY
 from tests.support.servers.redis import Redis
 from tests.support.site import eventually
@@ -85,7 +86,7 @@ def test_a_frozen_worker_a_stopped_beat_and_a_broken_config_are_told_once_each(s
         eventually(lambda: set(roles(site).values()) == {"running"}, 120)
         alert_to(site, hook.url, delay="2s")
 
-        os.killpg(workers["storage"].pid, signal.SIGSTOP)
+        freeze(site.archive.catalog, [workers["storage"].pid, *children(workers["storage"].pid)])
         told("CRITICAL: the storage worker")
         assert roles(site)["storage"] == "silent"
         os.killpg(workers["storage"].pid, signal.SIGCONT)
@@ -116,11 +117,8 @@ def test_up_shows_each_role_and_is_missed_once_it_is_stopped(site):
 def test_a_worker_whose_pool_is_frozen_is_silent(site, redis):
     with Webhook() as hook, running(site, "worker", "storage") as worker:
         eventually(lambda: roles(site)["storage"] == "running")
+        freeze(site.archive.catalog, eventually(lambda: children(worker.pid)))
         alert_to(site, hook.url)
-        children = Path(f"/proc/{worker.pid}/task/{worker.pid}/children").read_text().split()
-        assert children
-        for child in children:
-            os.kill(int(child), signal.SIGSTOP)
         eventually(lambda: any("CRITICAL: the storage worker" in line for line in hook.told()), 120)
         assert roles(site)["storage"] == "silent"
         os.killpg(worker.pid, signal.SIGCONT)

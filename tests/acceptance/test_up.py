@@ -17,11 +17,13 @@ import pytest
 import requests
 
 from evqueues.broker.publisher import has_workers, open_publisher
+from evqueues.catalog.database import Catalog
 from evqueues.config.load import load_config
 from evqueues.runner import health, logs, stack
 from evqueues.runner.ports import accepts
 from tests.soak.killing import children
 from tests.support import warm
+from tests.support.freezing import freeze
 from tests.support.mail import message
 from tests.support.servers.redis import Redis
 from tests.support.site import eventually, free_port
@@ -216,7 +218,7 @@ def test_up_carries_out_run_now_and_leaves_it_to_the_caller_if_it_cannot(tmp_pat
                 return client.pubsub_numsub("evqueues:endings")[0][1]
 
         eventually(lambda: not children(server) and not waits())
-        os.killpg(worker, signal.SIGSTOP)
+        freeze(Catalog(config.catalog_path), [worker, *children(worker)])
         with command(config, "run-now", "north", "--wait") as killed:
             eventually(waits)
             killed.kill()
