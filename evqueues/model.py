@@ -41,6 +41,20 @@ class VaultError(EvqueuesError):
     """The vault, spool or replica is missing, damaged or out of step with the catalog."""
 
 
+CATALOG_LOCKED = "another process holds its write lock"
+
+
+def is_lock_timeout(cause: object) -> bool:
+    """Whether the catalog's driver, SQLite's or PostgreSQL's, has given up waiting for another writer."""
+    codes = (getattr(cause, "sqlite_errorname", None), getattr(cause, "sqlstate", None))
+    return "SQLITE_BUSY" in codes or "55P03" in codes
+
+
+def catalog_failure(cause: object) -> str:
+    """For an error of the catalog's driver. Its own words are the useful part, but for those about a lock."""
+    return f"the catalog cannot be used: {CATALOG_LOCKED if is_lock_timeout(cause) else cause}"
+
+
 class Origin(StrEnum):
     """Who asked for a piece of work. It picks the queue, for the work and for its retries."""
 

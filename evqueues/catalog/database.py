@@ -28,6 +28,9 @@ from evqueues.config.file_modes import touch_private
 Row = _Row[*tuple[Any, ...]]
 T = TypeVar("T")
 
+LOCK_WAIT = 60.0
+"""Seconds that a writer waits for another."""
+
 
 class Catalog:
     """In a SQLite file, or on PostgreSQL, whose driver is imported only if it is used."""
@@ -59,7 +62,7 @@ class Catalog:
         if isinstance(self.place, URL):
             from evqueues.catalog.postgres import begin_write
 
-            begin_write(db, scope)
+            begin_write(db, scope, LOCK_WAIT)
         else:
             # A deferred transaction fails at once, without waiting, if another process writes first.
             db.exec_driver_sql("BEGIN IMMEDIATE")
@@ -109,7 +112,7 @@ def _engine(place: Path | URL, pid: int) -> Engine:
     def connect() -> sqlite3.Connection:
         with suppress(OSError):  # SQLite says what is wrong.
             touch_private(place)  # Its -wal and -shm get the same mode.
-        return sqlite3.connect(place, timeout=60, isolation_level=None, check_same_thread=False)
+        return sqlite3.connect(place, timeout=LOCK_WAIT, isolation_level=None, check_same_thread=False)
 
     engine = create_engine(URL.create("sqlite", database=str(place)), creator=connect)
     # The last connection to close empties the write-ahead log into the file. Frozen objects may keep it to the end.

@@ -24,7 +24,6 @@ _WRITE_LOCK = int.from_bytes(b"evqueues")
 
 # A host that is cut off in the middle of a write loses the lock before those who wait for it give up.
 _BEGIN_WRITE = """
-    SET LOCAL lock_timeout = '60s';
     SET LOCAL idle_in_transaction_session_timeout = '45s';
     SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off';
 """
@@ -43,15 +42,16 @@ _UNSTORABLE = re.compile("[\x00\ud800-\udfff\uffff]")
 _ESCAPED = re.compile("\uffff([0-9a-f]{4})")
 
 
-def begin_write(db: Connection, scope: locks.LockScope | None) -> None:
+def begin_write(db: Connection, scope: locks.LockScope | None, wait: float) -> None:
     db.info["skew"] = _skew(db)
+    limits = f"SET LOCAL lock_timeout = '{wait}s'; {_BEGIN_WRITE}"
     # At a higher level, a writer's snapshot would be from before it had the lock.
     db.exec_driver_sql(
-        f"BEGIN ISOLATION LEVEL READ COMMITTED; {_BEGIN_WRITE} {_BESIDE_OTHERS if scope else _ALONE}"
+        f"BEGIN ISOLATION LEVEL READ COMMITTED; {limits} {_BESIDE_OTHERS if scope else _ALONE}"
     )
     if scope and not locks.enter(db, scope):
         # Its rows may be anybody's. Two who kept their shared locks would wait for each other.
-        db.exec_driver_sql(f"ROLLBACK AND CHAIN; {_BEGIN_WRITE} {_ALONE}")
+        db.exec_driver_sql(f"ROLLBACK AND CHAIN; {limits} {_ALONE}")
 
 
 def _skew(db: Connection) -> float:

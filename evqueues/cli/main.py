@@ -11,7 +11,7 @@ import click
 
 from evqueues.cli.output import plain
 from evqueues.collector import tune_gc
-from evqueues.model import EvqueuesError, UsageError
+from evqueues.model import EvqueuesError, UsageError, catalog_failure
 
 _COMMANDS = {
     "init": ["init"],
@@ -88,11 +88,10 @@ class _Main(click.Group):
         except BrokenPipeError:
             raise
         except Exception as error:
-            # A damaged or locked catalog is SQLite's to explain; its own message is the useful part.
             cause = getattr(error, "orig", None)
             if not (cause or isinstance(error, EvqueuesError | OSError)):
                 raise
-            lines = (f"the catalog cannot be used: {cause}" if cause else str(error)).splitlines()
+            lines = (catalog_failure(cause) if cause else str(error)).splitlines()
             if getattr(cause, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
                 lines.append("stop every process of evqueues, and run `evqueues rebuild`")
             click.echo("evqueues: " + "\n".join(map(plain, lines)), err=True)

@@ -19,7 +19,7 @@ from evqueues.catalog.locks import LockScope
 from evqueues.config.settings import Config
 from evqueues.jobs.reasons import WaitReason
 from evqueues.jobs.watchdog import Watchdog
-from evqueues.model import BrokerError, EvqueuesError, Origin
+from evqueues.model import BrokerError, EvqueuesError, Origin, catalog_failure
 from evqueues.queues import JobRef, Publisher, TaskName
 
 log = logging.getLogger(__name__)
@@ -175,7 +175,7 @@ def is_expected(error: Exception) -> bool:
 
 def explain(error: Exception) -> str:
     if isinstance(error, OperationalError):
-        text = f"the catalog cannot be used: {error.orig}"
+        text = catalog_failure(error.orig)
     elif isinstance(error, EvqueuesError | OSError):
         text = str(error)
     else:

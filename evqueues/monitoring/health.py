@@ -10,6 +10,7 @@ from sqlalchemy import Connection
 from evqueues.catalog.settings import ALERTS
 from evqueues.config.settings import Config
 from evqueues.formatting import timestamp
+from evqueues.model import CATALOG_LOCKED
 from evqueues.monitoring import locks, troubles
 from evqueues.monitoring.blockers import Blocker, backup_remedy, blockers
 from evqueues.monitoring.disks import disk_problems, disks
@@ -79,6 +80,15 @@ def examine(config: Config) -> Examination:
 def unusable_catalog(cause: str) -> Problem:
     remedy = "start its database, or make room on its disk; nothing is archived until then"
     return problem(Kind.CATALOG, "critical", "the catalog cannot be used", remedy, details=[cause])
+
+
+def locked_catalog(readings: Readings) -> Problem:
+    """A process that freezes within a write keeps SQLite's lock, so the alert about it cannot be noted there."""
+    silent = ", ".join(one.name for one in readings.processes or () if one.is_silent)
+    restart = f"restart what is silent ({silent}), or " if silent else ""
+    return unusable_catalog("") | {
+        "remedy": f"{CATALOG_LOCKED}; {restart}end the program that is writing to it"
+    }
 
 
 def _examine_catalog(db: Connection, config: Config, found: Examination, unattended: bool) -> None:

@@ -14,9 +14,9 @@ from evqueues.catalog.settings import LAST_BACKUP, AlertState, Notice
 from evqueues.config.health import AlertsConfig
 from evqueues.config.settings import Config
 from evqueues.formatting import count, timestamp
-from evqueues.model import ConfigError, EvqueuesError
+from evqueues.model import ConfigError, EvqueuesError, is_lock_timeout
 from evqueues.monitoring.alerts import delivery, outbox, stores
-from evqueues.monitoring.health import Examination, examine, unusable_catalog
+from evqueues.monitoring.health import Examination, examine, locked_catalog, unusable_catalog
 from evqueues.monitoring.model import Kind, Problem
 from evqueues.monitoring.problem import problem
 from evqueues.monitoring.readings import BROKER, CATALOG, reading_catalog
@@ -38,10 +38,13 @@ def look(config: Config, alerts: AlertsConfig, *, outdated: bool = False) -> lis
         )
     failures, outage = [], [unusable_catalog("")]
     if CATALOG not in found.readings.silent:
-        with suppress(*_UNUSABLE):  # It can be read, but not written.
-            unknown = [Kind.PROCESS] if BROKER in found.readings.silent else []
-            summarize = partial(_post_summary, config, alerts, found)
+        unknown = [Kind.PROCESS] if BROKER in found.readings.silent else []
+        summarize = partial(_post_summary, config, alerts, found)
+        try:
             failures, outage = _tell(config, alerts, stores.in_catalog, problems, unknown, summarize), []
+        except _UNUSABLE as error:  # It can be read, but not written.
+            if is_lock_timeout(getattr(error, "orig", None)):
+                outage = [locked_catalog(found.readings)]
     store = stores.beside_the_catalog(config)
     failures += _tell(config, alerts, store, outage)
     if store is not stores.in_file and not outage:  # The outage may have begun while Redis was down too.

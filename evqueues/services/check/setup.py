@@ -16,7 +16,7 @@ from evqueues.config.groups import GroupRule
 from evqueues.config.policy import Policy
 from evqueues.config.settings import Config
 from evqueues.listening import Certificate
-from evqueues.model import EvqueuesError, VaultError
+from evqueues.model import EvqueuesError, VaultError, catalog_failure
 from evqueues.monitoring.unmatched import unmatched_now
 from evqueues.pipeline.provision.run import members_now
 from evqueues.pipeline.steps.policy import policy_of
@@ -53,7 +53,7 @@ def attempt(what: str, trial: Callable[[], str]) -> Finding:
     except (EvqueuesError, OSError) as error:
         return Finding(what, False, str(error))
     except DBAPIError as error:
-        return Finding(what, False, " ".join(f"the catalog cannot be used: {error.orig}".split()))
+        return Finding(what, False, " ".join(catalog_failure(error.orig).split()))
 
 
 def check_storage(config: Config) -> Iterator[Finding]:

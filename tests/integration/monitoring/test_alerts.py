@@ -12,7 +12,7 @@ from evqueues.units import DAY, HOUR, MINUTE
 from tests.support.alerts import TOKEN, Webhook, alert_to, look_once, mail_server
 from tests.support.clock import Clock
 from tests.support.compliance import command
-from tests.support.health import ROOMY, hear_everybody, tick
+from tests.support.health import ROOMY, hear_everybody, silence, tick
 from tests.support.servers.postgres import Postgres
 from tests.support.site import free_port
 
@@ -126,6 +126,30 @@ def test_a_dead_worker_is_not_called_well_because_redis_died_too(site, stepper, 
     site.configure(broker_url=f"redis://127.0.0.1:{free_port()}/0")
     look_once(site)
     assert hook.told() == ["CRITICAL: no index worker runs", "CRITICAL: Redis does not answer"]
+
+
+@pytest.mark.parametrize("on_postgres", [False, True])
+@pytest.mark.parametrize("frozen", [False, True])
+def test_a_locked_catalog_is_told_with_the_process_that_may_hold_it(
+    database, site, stepper, hook, monkeypatch, frozen, on_postgres
+):
+    if on_postgres:
+        site.configure(catalog_url=database, data_dir="other")
+        tick(stepper)
+    catalog = site.archive.catalog
+    monkeypatch.setattr("evqueues.catalog.database.LOCK_WAIT", 0.05)
+    catalog.close()
+    command("pause", "mail")
+    if frozen:
+        silence(stepper, "storage@here")
+    with catalog.write():
+        look_once(site)
+        assert "another process holds its write lock" in command("resume", "mail", status=1)
+    assert hook.told() == ["CRITICAL: the catalog cannot be used"]
+    remedy = frozen * "restart what is silent (storage@here), or " + "end the program that is writing to it"
+    assert f"What to do: another process holds its write lock; {remedy}" in hook.posts[0]["message"]
+    look_once(site)
+    assert hook.told("ENDED") == ["ENDED: the catalog cannot be used"]
 
 
 @pytest.mark.long
