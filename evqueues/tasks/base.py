@@ -13,6 +13,7 @@ from kombu.exceptions import KombuError
 from pydantic import ValidationError, validate_call
 from redis import RedisError
 from sqlalchemy import bindparam, select
+from sqlalchemy.exc import OperationalError
 
 from evqueues.archive.handle import Archive, prepare
 from evqueues.broker.endings import announce_ending
@@ -42,6 +43,10 @@ class JobFailed(EvqueuesError):
     """A server, a disk or the catalog failed a job. The catalog has the cause, and the time of the next try."""
 
 
+class CatalogFailed(EvqueuesError):
+    """The catalog failed a task that is no job, or could not note a job's start or end."""
+
+
 class JobCrashed(Exception):
     """An unforeseen error failed a job. Its text may quote mail, so only the catalog has that."""
 
@@ -56,6 +61,9 @@ class BaseTask(Task):  # type: ignore[type-arg]
             # A library's own error and the frames' variables, which Sentry reads, can hold mail or a password.
             traceback.clear_frames(error.__traceback__)
             raise error from None
+        except OperationalError as error:
+            traceback.clear_frames(error.__traceback__)
+            raise CatalogFailed(explain(error)).with_traceback(error.__traceback__) from None
 
     def execute(self, /, *args: Any, **kwargs: Any) -> object:
         return self.run(*args, **kwargs)

@@ -76,7 +76,7 @@ def create_app(config_path: Path) -> Flask:
     app.register_error_handler(
         Forbidden, lambda error: _error_page(403, "Forbidden", f"This page is for {error.right}s.")
     )
-    app.register_error_handler(EvqueuesError, unavailable)
+    app.register_error_handler(Exception, unavailable)
     for module in (
         login,
         cases,

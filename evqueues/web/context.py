@@ -10,8 +10,8 @@ from flask.typing import ResponseReturnValue
 
 from evqueues.archive.handle import Archive
 from evqueues.broker.publisher import open_publisher
-from evqueues.jobs.execute import dispatch
-from evqueues.model import EvqueuesError
+from evqueues.jobs.execute import dispatch, is_expected
+from evqueues.model import catalog_failure
 from evqueues.services.actor import Actor
 
 log = logging.getLogger(__name__)
@@ -40,13 +40,16 @@ def local_url(path: str | None) -> str | None:
     return request.script_root + local[0] if local else None
 
 
-def cause_to_show(error: EvqueuesError) -> str | None:
+def cause_to_show(error: Exception) -> str | None:
     """The log gets it, and otherwise only an administrator: it may name files, hosts and mailboxes."""
-    log.error("%s", error)
-    return str(error) if g.actor and g.actor.administrator else None
+    if not is_expected(error):
+        raise error  # Flask logs its traceback, and answers 500.
+    cause = catalog_failure(error.orig) if hasattr(error, "orig") else str(error)
+    log.error("%s", cause)
+    return cause if g.actor and g.actor.administrator else None
 
 
-def unavailable(error: EvqueuesError) -> ResponseReturnValue:
+def unavailable(error: Exception) -> ResponseReturnValue:
     cause = cause_to_show(error) or "The cause is in the web app's log."
     return render_template("error.html", title="The archive cannot be read just now", text=cause), 503
 

@@ -1,8 +1,8 @@
-"""SIGSTOP for processes that write to a catalog."""
+"""Frozen processes that write to a catalog."""
 
 import os
 import signal
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tests.support.site import eventually
@@ -15,6 +15,17 @@ def freeze(catalog, pids):
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGSTOP)
         eventually(lambda: not any(map(_runs, pids)))
+
+
+@contextmanager
+def locked(catalog, monkeypatch):
+    """As if one had frozen within a write. The others give up at once."""
+    with monkeypatch.context() as patch:
+        patch.setattr("evqueues.catalog.database.LOCK_WAIT", 0.05)
+        catalog.close()
+        with catalog.write():
+            yield
+    catalog.close()
 
 
 def _runs(pid):

@@ -19,7 +19,7 @@ from evqueues.monitoring.alerts import delivery, outbox, stores
 from evqueues.monitoring.health import Examination, examine, locked_catalog, unusable_catalog
 from evqueues.monitoring.model import Kind, Problem
 from evqueues.monitoring.problem import problem
-from evqueues.monitoring.readings import BROKER, CATALOG, reading_catalog
+from evqueues.monitoring.readings import BROKER, CATALOG, read_broker, reading_catalog
 from evqueues.units import show_size
 
 log = logging.getLogger(__name__)
@@ -44,7 +44,7 @@ def look(config: Config, alerts: AlertsConfig, *, outdated: bool = False) -> lis
             failures, outage = _tell(config, alerts, stores.in_catalog, problems, unknown, summarize), []
         except _UNUSABLE as error:  # It can be read, but not written.
             if is_lock_timeout(getattr(error, "orig", None)):
-                outage = [locked_catalog(found.readings)]
+                outage = [locked_catalog(read_broker(config))]  # Who is silent now, after the wait.
     store = stores.beside_the_catalog(config)
     failures += _tell(config, alerts, store, outage)
     if store is not stores.in_file and not outage:  # The outage may have begun while Redis was down too.

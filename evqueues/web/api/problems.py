@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from werkzeug.exceptions import HTTPException
 
 from evqueues.archive.handle import Removed
-from evqueues.model import ConfigError, EvqueuesError, NotFound, UsageError
+from evqueues.model import ConfigError, NotFound, UsageError
 from evqueues.services.access import NoSuchItem, NotOwner
 from evqueues.services.actor import Forbidden
 from evqueues.services.auth import Denied
@@ -68,7 +68,7 @@ def install(app: Flask) -> None:
         NoSuchItem, lambda _: problem(404, "there is no such item, or it is not yours")
     )
     app.register_error_handler(ConfigError, _unavailable)
-    app.register_error_handler(EvqueuesError, _unavailable)
+    app.register_error_handler(Exception, _unavailable)
 
 
 def _as_it_says(status: int, error: Exception) -> Response:
@@ -87,5 +87,5 @@ def _refused(error: HTTPException) -> Response:
     return response
 
 
-def _unavailable(error: EvqueuesError) -> Response:
+def _unavailable(error: Exception) -> Response:
     return problem(503, cause_to_show(error) or "the archive cannot be read just now; its log has the cause")

@@ -8,10 +8,12 @@ import pytest
 
 from evqueues.broker import heartbeats
 from evqueues.catalog.settings import ALERTS
+from evqueues.monitoring.alerts import stores
 from evqueues.units import DAY, HOUR, MINUTE
 from tests.support.alerts import TOKEN, Webhook, alert_to, look_once, mail_server
 from tests.support.clock import Clock
 from tests.support.compliance import command
+from tests.support.freezing import locked
 from tests.support.health import ROOMY, hear_everybody, silence, tick
 from tests.support.servers.postgres import Postgres
 from tests.support.site import free_port
@@ -136,13 +138,18 @@ def test_a_locked_catalog_is_told_with_the_process_that_may_hold_it(
     if on_postgres:
         site.configure(catalog_url=database, data_dir="other")
         tick(stepper)
-    catalog = site.archive.catalog
-    monkeypatch.setattr("evqueues.catalog.database.LOCK_WAIT", 0.05)
-    catalog.close()
     command("pause", "mail")
-    if frozen:
-        silence(stepper, "storage@here")
-    with catalog.write():
+    store = stores.in_catalog
+
+    def waiting(*args):
+        if frozen:
+            silence(
+                stepper, "storage@here"
+            )  # It takes less time to be missed than the look waits for the lock.
+        return store(*args)
+
+    monkeypatch.setattr(stores, "in_catalog", waiting)
+    with locked(site.archive.catalog, monkeypatch):
         look_once(site)
         assert "another process holds its write lock" in command("resume", "mail", status=1)
     assert hook.told() == ["CRITICAL: the catalog cannot be used"]

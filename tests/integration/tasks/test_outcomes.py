@@ -14,8 +14,11 @@ from evqueues.jobs.reasons import WaitReason
 from evqueues.model import ConfigError
 from evqueues.queues import TaskName
 from evqueues.servers.protocol import Throttled
+from evqueues.services import runs
+from evqueues.services.actor import operator
 from evqueues.storage.backup import external
-from evqueues.tasks.base import BaseTask, JobCrashed, JobFailed
+from evqueues.tasks.base import BaseTask, CatalogFailed, JobCrashed, JobFailed
+from tests.support.freezing import locked
 from tests.support.mail import message
 from tests.support.stepper import Killed
 
@@ -149,3 +152,18 @@ def test_the_stored_wait_reasons_keep_their_spelling():
         "the next try after an unforeseen error",
         "the next try after a refused login",
     }
+
+
+@pytest.mark.parametrize("is_job", [False, True])
+def test_a_locked_catalog_fails_a_task_with_one_line(site, stepper, caplog, monkeypatch, is_job):
+    site.user()
+    runs.run_now(site.archive, operator(), "mail", ())
+    [row] = site.archive.catalog.rows(select(tables.work))
+    name = TaskName(row.message) if is_job else TaskName.TICK
+    arguments = {"work": row.id, "attempt": row.attempt} if is_job else {}
+    with locked(site.archive.catalog, monkeypatch), pytest.raises(CatalogFailed) as failure:
+        stepper.apply(name, **arguments)
+    cause = "the catalog cannot be used: another process holds its write lock"
+    assert str(failure.value) == cause
+    logged = [(one.message, one.exc_info) for one in caplog.records if one.levelno > logging.INFO]
+    assert logged == [(f"{name.label} failed: {cause}", None)]

@@ -7,6 +7,8 @@ import re
 from evqueues.monitoring import dashboard
 from evqueues.queues import TaskName
 from evqueues.web.views.charts import chart
+from tests.support.api import Program
+from tests.support.freezing import locked
 from tests.support.mail import message
 from tests.support.web import Visitor, archive_all, rich_message
 
@@ -99,6 +101,45 @@ def test_a_missing_vault_is_an_error_that_names_no_path(site, stepper):
     response = visitor.get(f"/i/{item}")
     assert (response.status_code, str(site.folder) in response.text) == (503, False)
     away.rename(site.vault)
+
+
+def test_a_locked_catalog_is_an_outage_whose_cause_only_administrators_read(
+    site, stepper, monkeypatch, caplog
+):
+    user = site.user()
+    [raw] = user.deliver(message())
+    item = archive_all(site, stepper)[raw]
+    visitor, admin = Visitor.mail_user(site, user), Visitor.account(site, "root", "administrator")
+    program = Program.of(site, "root")
+    program.get("/status")
+    cause = "another process holds its write lock"
+    with locked(site.archive.catalog, monkeypatch):
+        answers = [
+            visitor.get(f"/i/{item}"),
+            admin.post("/admin/pause", server="mail"),
+            program.ask("POST", "/servers/mail/pause"),
+        ]
+    assert [(one.status_code, cause in one.text) for one in answers] == [
+        (503, False),
+        (503, True),
+        (503, True),
+    ]
+    assert caplog.text.count(cause) == 3 and "Traceback" not in caplog.text
+
+
+def test_an_unforeseen_error_is_no_outage_and_its_text_is_not_shown(site, stepper, monkeypatch, caplog):
+    def broken(*_):
+        raise ValueError("Quarterly secret")
+
+    site.user()
+    admin, program = Visitor.account(site, "root", "administrator"), Program.of(site, "root")
+    monkeypatch.setattr("evqueues.services.runs.pause", broken)
+    answers = [admin.post("/admin/pause", server="mail"), program.ask("POST", "/servers/mail/pause")]
+    assert [(one.status_code, one.mimetype, "secret" in one.text) for one in answers] == [
+        (500, "text/html", False),
+        (500, "application/problem+json", False),
+    ]
+    assert caplog.text.count("in broken") == 2
 
 
 def test_a_failure_is_shown_and_retried(site, stepper):
