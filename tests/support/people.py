@@ -32,6 +32,26 @@ def make_again(user, keep=()):
     put(user, keep)
 
 
+def make_with_validity(user, number, folders=()):
+    """Make the account anew and empty, with one UIDVALIDITY for its inbox and these folders."""
+    inbox = user.dovecot.maildir(user.name)
+    shutil.rmtree(inbox, ignore_errors=True)
+    for path in (inbox, *(inbox / f".{name}" for name in folders)):
+        for part in ("cur", "new", "tmp"):
+            (path / part).mkdir(parents=True)
+        (path / "dovecot-uidlist").write_text(f"3 V{number} N1\n")
+        for one in (path, *path.iterdir()):
+            user.dovecot.own(one)
+    assert validity(user) == number
+
+
+def swap_mailboxes(one, other):
+    first, second = (user.dovecot.maildir(user.name).parent for user in (one, other))
+    aside = first.rename(first.with_suffix(".aside"))
+    second.rename(first)
+    aside.rename(second)
+
+
 def put(user, mails):
     with user.client() as imap:
         for mail in mails:

@@ -119,6 +119,8 @@ def _restored_with_crlf(context: MailboxContext, mails: dict[str, Mail]) -> dict
 
 def _may_have_become(context: MailboxContext, mailbox_id: str) -> bool:
     """Whether another mailbox may be this one under its old name or server, be that synchronised or not."""
+    if context.mailbox.unconfirmed:  # It may be anybody's.
+        return True
     [other] = context.catalog.rows(select(mailboxes).where(mailboxes.c.id == mailbox_id))
     server = context.config.servers.get(other.server)
     if other.state != MailboxState.ACTIVE or server is None or other.name == context.mailbox.name:

@@ -1,7 +1,6 @@
 """Telling whether the mailbox that has a name on the server is the one that the name's archive was made for."""
 
 import hashlib
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -18,6 +17,13 @@ from evqueues.config.patterns import fold
 from evqueues.jobs.execute import Job, LeaseLost
 from evqueues.mime.signature import claimed_item
 from evqueues.model import Entry, item_id
+from evqueues.pipeline.steps.shared_uidvalidity import (
+    folders_its_alone,
+    inbox_cursor,
+    is_distinctive,
+    is_its_alone,
+    may_be_another_inbox,
+)
 from evqueues.queues import TaskName
 from evqueues.servers.names import INBOX
 from evqueues.servers.protocol import ServerDown, ServerError, Session, Throttled
@@ -88,7 +94,9 @@ def _give_name(
     catalog: Catalog, write: Write, mailbox: Mailbox, session: Session, identity: str | None, thorough: bool
 ) -> bool:
     changed = identity is not None and identity != mailbox.identity
-    reset = _uids_restarted(catalog, session, mailbox, identity)
+    reset = False
+    with _ignoring_folder_errors():
+        reset = may_be_another_inbox(catalog, session, mailbox, identity)
     changed = changed or reset
     if not (changed or thorough):
         return False
@@ -116,22 +124,6 @@ def _give_name(
     return True
 
 
-def _inbox_cursor(catalog: Catalog, mailbox: Mailbox) -> str:
-    """On IMAP it begins with UIDVALIDITY and UIDNEXT."""
-    inbox = (folders.c.mailbox_id == mailbox.id) & (folders.c.name == INBOX)
-    return catalog.scalar(select(folders.c.cursor).where(inbox)) or ""
-
-
-def _uids_restarted(catalog: Catalog, session: Session, mailbox: Mailbox, identity: str | None) -> bool:
-    """Where all inboxes may have one UIDVALIDITY, a new one shows by giving out lower UIDs."""
-    if identity is None or _is_distinctive(identity):
-        return False
-    uids = re.compile(rf"{identity}:(\d+):")
-    before = uids.match(cursor := _inbox_cursor(catalog, mailbox))
-    now = before and uids.match(session.scan(INBOX, cursor).cursor)
-    return bool(before and now and int(now[1]) < int(before[1]))
-
-
 def _is_same_mailbox(
     catalog: Catalog, session: Session, mailbox: Mailbox, identity: str | None, reset: bool
 ) -> bool:
@@ -139,7 +131,7 @@ def _is_same_mailbox(
     with catalog.read() as db:
         samples = _samples(db, mailbox.id)
     if mailbox.identity is None and not reset:
-        validity = _inbox_cursor(catalog, mailbox).partition(":")[0]  # All that an earlier release kept.
+        validity = inbox_cursor(catalog, mailbox).partition(":")[0]  # All that an earlier release kept.
         if validity == identity:
             return True
         if not (validity.isdigit() and str(identity).isdigit()):
@@ -159,7 +151,7 @@ def _is_on_server(session: Session, row: Row) -> bool:
 
 
 def _is_back(catalog: Catalog, session: Session, old: Mailbox, begun: Mailbox, identity: str | None) -> bool:
-    if identity == old.identity and _is_distinctive(identity):
+    if identity == old.identity and is_its_alone(catalog, old, identity):
         return True
     with catalog.read() as db:
         samples = _samples(db, old.id)
@@ -168,11 +160,6 @@ def _is_back(catalog: Catalog, session: Session, old: Mailbox, begun: Mailbox, i
         )
         archived_twice = set(db.scalars(select(items.c.sha256).where(again)))
     return _has_its_folder(catalog, session, old) or _has_half(catalog, session, old, samples, archived_twice)
-
-
-def _is_distinctive(identity: str | None) -> bool:
-    """Some servers count UIDVALIDITY from 1 in every mailbox. A time or a random number is far larger."""
-    return identity is not None and not (identity.isdigit() and int(identity) < 100_000_000)
 
 
 def _has_something_to_inherit(db: Connection, mailbox: Mailbox) -> bool:
@@ -185,8 +172,7 @@ def _has_something_to_inherit(db: Connection, mailbox: Mailbox) -> bool:
 
 
 def _has_its_folder(catalog: Catalog, session: Session, mailbox: Mailbox) -> bool:
-    theirs = select(folders).where(folders.c.mailbox_id == mailbox.id, folders.c.name != INBOX)
-    known = {row.name: row.identity for row in catalog.rows(theirs) if _is_distinctive(row.identity)}
+    known = folders_its_alone(catalog, mailbox)
     for folder in session.folders() if known else ():
         with _ignoring_folder_errors():
             if (
@@ -262,7 +248,7 @@ def _has_half(
     alike = [(folder, one) for folder, one in _entries(session) if one.received in dates or one.size in sizes]
     seen = {(one.received, one.size) for _, one in alike}
     # A Maildir that is copied keeps its files' names, and may lose their dates.
-    named = {(one.key, one.size) for _, one in alike if _is_distinctive(one.key.partition(":")[0])}
+    named = {(one.key, one.size) for _, one in alike if is_distinctive(one.key.partition(":")[0])}
     alike.sort(key=lambda pair: (pair[1].received not in dates, pair[1].size not in sizes))
     keys = defaultdict(list)
     for folder, one in [pair for pair in alike if pair[1].size <= _LARGEST_FETCHED][:_FETCHED]:

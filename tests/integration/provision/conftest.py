@@ -12,6 +12,7 @@ from evqueues.services.actor import operator
 from evqueues.services.compliance import plan_expiry
 from evqueues.services.mailbox_list import list_archives
 from tests.support.mail import User, message
+from tests.support.people import swap_mailboxes
 from tests.support.runs import run_and_back_up, sync
 from tests.support.servers.slapd import Slapd
 
@@ -49,10 +50,7 @@ class Company:
         return self.site.dovecot.maildir(user.name).parent
 
     def swap_mailboxes(self, one, other):
-        aside = self.home(one).with_suffix(".aside")
-        self.home(one).rename(aside)
-        self.home(other).rename(self.home(one))
-        aside.rename(self.home(other))
+        swap_mailboxes(one, other)
 
     def swap_names(self, one, other):
         self.slapd.rename(one.name, "aside")

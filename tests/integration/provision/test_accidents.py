@@ -12,6 +12,7 @@ from evqueues.servers.imap.server import ImapServer
 from evqueues.units import HOUR
 from tests.integration.provision.conftest import shortcuts
 from tests.support.mail import User, message
+from tests.support.people import make_with_validity
 from tests.support.recovery import copy_catalog, delete_catalog_and_index, flip
 from tests.support.runs import run_and_back_up
 
@@ -28,8 +29,12 @@ def retry_now(site):
 
 
 @pytest.mark.parametrize("first", ["swap_names", "swap_mailboxes"])
-def test_half_a_swap_puts_nobodys_mail_under_the_others_policy(company, first):
-    ann, bob = company.hire("ann", "board", mails=2), company.hire("bob", "staff")
+@pytest.mark.parametrize("validities", [(1700000000, 1700000001), (1700000000, 1700000000), (14, 14)])
+def test_half_a_swap_puts_nobodys_mail_under_the_others_policy(company, first, validities):
+    ann, bob = company.hire("ann", "board", mails=0), company.hire("bob", "staff", mails=0)
+    for user, validity, mails in zip((ann, bob), validities, (2, 1), strict=True):
+        make_with_validity(user, validity)
+        user.deliver(*(message() for _ in range(mails)), age=400 + mails)
     company.archive_all()
     getattr(company, first)(ann, bob)
     company.archive_all()
@@ -37,6 +42,10 @@ def test_half_a_swap_puts_nobodys_mail_under_the_others_policy(company, first):
     assert (len(boards.raws()), shortcuts(boards)) == (2, 0)
     assert not any(one["policy_known"] for one in company.archives().values())
     assert "since the mailbox looks new" in company.command("sync", "--report")
+    getattr(company, "swap_mailboxes" if first == "swap_names" else "swap_names")(ann, bob)
+    company.archive_all()
+    assert (company.policies(), company.problems()) == ({"bob": "gentle", "ann": "standard"}, "")
+    assert (company.archives()["ann"]["items"], shortcuts(bob)) == (1, 0)
 
 
 def test_a_joiner_with_a_renamed_persons_name_waits_for_the_mail_server(company, site):

@@ -11,7 +11,16 @@ from evqueues.servers.imap.connection import Connection
 from evqueues.services import accounts, mailboxes
 from evqueues.services.actor import operator
 from tests.support.mail import days_ago, message
-from tests.support.people import WAITS, mailbox, make_again, minutes_later, put, validity, waits, who
+from tests.support.people import (
+    WAITS,
+    mailbox,
+    make_again,
+    make_with_validity,
+    minutes_later,
+    put,
+    waits,
+    who,
+)
 from tests.support.runs import forget_catalog, make_maildir, run_and_back_up, sync
 from tests.support.web import PASSWORD, Visitor, archive_all, share
 
@@ -103,22 +112,12 @@ def test_confirming_a_shared_folder_does_not_make_the_new_mailbox_known(site, st
 
 @pytest.mark.parametrize("listed", ["all the time", "again"])
 def test_a_server_that_gives_every_inbox_one_uidvalidity(site, stepper, listed):
-    def make(user):
-        path = site.dovecot.maildir(user.name)
-        shutil.rmtree(path, ignore_errors=True)
-        for part in ("cur", "new", "tmp"):
-            (path / part).mkdir(parents=True)
-        (path / "dovecot-uidlist").write_text("3 V14 N1\n")
-        for one in (path, *path.iterdir()):
-            site.dovecot.own(one)
-        assert validity(user) == 14
-
     user = site.user()
-    make(user)
+    make_with_validity(user, 14)
     [raw, _] = user.deliver(message(), message())
     item = archive_all(site, stepper)[raw]
     assert Visitor.mail_user(site, user).reads(item)
-    make(user)
+    make_with_validity(user, 14)
     if listed == "again":
         for names in ([], [user.name]):
             site.configure(server={"mailboxes": names})
