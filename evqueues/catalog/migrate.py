@@ -9,7 +9,7 @@ from sqlalchemy.exc import DBAPIError
 from evqueues.catalog.database import Catalog
 from evqueues.model import EvqueuesError
 
-HEAD = "0017"
+HEAD = "0018"
 """The newest revision, spelled out so that opening a current catalog need not load Alembic."""
 
 _SHAPE = [

@@ -126,7 +126,7 @@ mailboxes = Table(
     Column("quota_limit", BigInteger),
     Column("processed_at", Double),
     Column("synchronized_at", Double),
-    Column("identity", Text, comment="of its inbox, when it was last known as its owner's"),
+    Column("identity", Text, index=True, comment="of its inbox, when it was last known as its owner's"),
     Column("subject", Text, comment="the identity provider and its id for the owner"),
     Column("unconfirmed", Boolean, comment="it looks new, and its logins wait for an administrator"),
     Column("person_id", Text, index=True, comment="its owner in the directory"),
