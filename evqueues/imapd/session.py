@@ -29,7 +29,7 @@ from evqueues.imapd.connection import Bye, Connection, TooLarge
 from evqueues.imapd.search import search
 from evqueues.imapd.selection import Selection, unseen
 from evqueues.imapd.syntax import Bad, No, text
-from evqueues.model import EvqueuesError
+from evqueues.jobs.execute import explain, is_expected
 from evqueues.search.backends.protocol import IndexUnavailable
 from evqueues.services import tokens
 from evqueues.services.actor import Actor
@@ -171,8 +171,8 @@ class Session:
         except Exception as error:
             if self._connection.broken:
                 raise
-            log.error("%s", error, exc_info=not isinstance(error, EvqueuesError | OSError))
-            self._say(self._tag, "NO", "[UNAVAILABLE] The archive cannot be read just now; try again later")
+            log.error("%s", explain(error), exc_info=not is_expected(error))
+            self._say(self._tag, "NO", "[UNAVAILABLE] The archive is not available just now; try again later")
 
     def _carry_out(self, command: Command) -> str | None:
         """The words of its OK, unless that has been said."""
@@ -342,7 +342,7 @@ class Session:
             except Exception as error:
                 if isinstance(error, Bye) or connection.broken:
                     raise
-                log.info("an idle client gets no news: %s", error)
+                log.info("an idle client gets no news: %s", explain(error))
             self._rest()
             if connection.has_input(POLL_SECONDS) or time.monotonic() > deadline:
                 break

@@ -51,7 +51,7 @@ def cause_to_show(error: Exception) -> str | None:
 
 def unavailable(error: Exception) -> ResponseReturnValue:
     cause = cause_to_show(error) or "The cause is in the web app's log."
-    return render_template("error.html", title="The archive cannot be read just now", text=cause), 503
+    return render_template("error.html", title="The archive is not available just now", text=cause), 503
 
 
 def send_work() -> None:

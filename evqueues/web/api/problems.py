@@ -88,4 +88,6 @@ def _refused(error: HTTPException) -> Response:
 
 
 def _unavailable(error: Exception) -> Response:
-    return problem(503, cause_to_show(error) or "the archive cannot be read just now; its log has the cause")
+    return problem(
+        503, cause_to_show(error) or "the archive is not available just now; its log has the cause"
+    )

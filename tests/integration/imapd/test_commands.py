@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.compliance import entries, ids, with_file
+from tests.support.freezing import locked
 from tests.support.imapd import Client
 from tests.support.imports import bring_in, found
 from tests.support.mail import message
@@ -189,3 +190,16 @@ def test_headers_need_no_attachment_and_damage_costs_only_its_message(
     refused = client.ask("FETCH 2 BODY[]")
     assert (refused.status, refused.text[:13]) == ("NO", "[UNAVAILABLE]")
     assert str(site.folder) not in refused.text
+
+
+def test_a_locked_catalog_is_an_outage_that_takes_one_line_of_the_log(
+    site, stepper, user, connect, monkeypatch, caplog
+):
+    bring_in(stepper, user, [found(raw := message(), "INBOX")])
+    client = connect().logged_in(user, folder="INBOX")
+    with locked(site.archive.catalog, monkeypatch):
+        refused = client.ask("FETCH 1 BODY[]")
+    assert (refused.status, refused.text[:13], refused.fetched()) == ("NO", "[UNAVAILABLE]", {})
+    logged = [(one.message, bool(one.exc_info)) for one in caplog.records if one.levelname == "ERROR"]
+    assert logged == [("the catalog cannot be used: another process holds its write lock", False)]
+    assert client.ok("FETCH 1 BODY[]").fetched()[1]["BODY[]"] == raw
