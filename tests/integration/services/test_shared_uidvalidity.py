@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.mail import message
-from tests.support.people import make_with_validity, swap_mailboxes, waits, who
+from tests.support.people import mailbox, make_with_validity, swap_mailboxes, waits, who
 from tests.support.runs import run_and_back_up
 from tests.support.web import Visitor, archive_all
 
@@ -69,3 +69,16 @@ def test_an_emptied_inbox_and_mail_to_everybody_make_no_mailbox_look_new(site, s
         imap.append("INBOX", raw, mail.flags, mail.received)
     run_and_back_up(stepper)
     assert (waits(stepper), items_of(site, "active")) == (False, [2, 3])
+
+
+def test_a_closed_archive_gets_nothing_of_a_mailbox_with_its_name_and_uidvalidity(site, stepper):
+    user = site.user()
+    make_with_validity(user, 1700000000)
+    [raw] = deliver(user, 1, 400)
+    item = archive_all(site, stepper)[raw]
+    mailbox("close", "mail", user.name)
+    make_with_validity(user, 1700000000)
+    deliver(user, 2, 500)
+    run_and_back_up(stepper)
+    assert (items_of(site, "closed"), items_of(site, "active")) == ([1], [2])
+    assert not Visitor.mail_user(site, user).reads(item)
