@@ -12,9 +12,8 @@ from collections.abc import Callable
 from aiosmtpd.smtp import SMTP, Envelope, Session
 
 from evqueues.config.listeners import SmtpConfig
-from evqueues.jobs.execute import explain
+from evqueues.jobs.execute import explain, is_expected
 from evqueues.listening import Certificate, bind
-from evqueues.model import EvqueuesError
 from evqueues.smtp.intake import Intake, SpoolFull
 from evqueues.smtp.limits import Incoming, Memory, Pool
 from evqueues.smtp.session import SmtpSession
@@ -148,7 +147,7 @@ class Listener:
 
     async def handle_exception(self, error: Exception) -> str:
         cause = error.__cause__ if isinstance(error.__cause__, OSError) else error  # As of a TLS handshake.
-        expected = isinstance(cause, EvqueuesError | OSError)
+        expected = is_expected(cause)
         log.warning("the sender must try again: %s", explain(cause), exc_info=None if expected else error)
         if isinstance(error, SpoolFull) or getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
             return "452 4.3.1 The spool is full; try again later"
