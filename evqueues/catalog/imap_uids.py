@@ -21,6 +21,7 @@ from evqueues.catalog.tables import (
     imap_changes,
     imap_folders,
     imap_messages,
+    is_folder,
     items,
     locations,
 )
@@ -53,7 +54,7 @@ class Messages(NamedTuple):
 
 
 def _shown(located: Select[*tuple[Any, ...]], mailbox_id: str, name: str) -> Select[*tuple[Any, ...]]:
-    here = (folders.c.mailbox_id == mailbox_id) & (folders.c.name == name)
+    here = is_folder(mailbox_id, name)
     return located.join(items, items.c.id == locations.c.item_id).where(here, is_stored)
 
 

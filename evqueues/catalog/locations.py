@@ -18,7 +18,7 @@ from evqueues.catalog.database import batched, insert_new
 from evqueues.catalog.index_queue import touch, touch_at
 from evqueues.catalog.rarely import rarely
 from evqueues.catalog.records import FolderRecord, Location, LocationWithItem
-from evqueues.catalog.tables import Cause, LocationState, files, folders, items, locations
+from evqueues.catalog.tables import Cause, LocationState, files, folders, is_folder, items, locations
 from evqueues.model import EARLIEST, PENDING_MARK, Entry, Origin
 
 INTENTS = (LocationState.REPLACING, LocationState.OWED)
@@ -149,7 +149,7 @@ def newest(db: Connection) -> int:
 def folder_named(db: Connection, mailbox_id: str, name: str) -> FolderRecord:
     """A folder's row, made if there is none."""
     db.execute(insert_new(folders).values(mailbox_id=mailbox_id, name=name, present=False))
-    return db.execute(select(folders).where(folders.c.mailbox_id == mailbox_id, folders.c.name == name)).one()
+    return db.execute(select(folders).where(is_folder(mailbox_id, name))).one()
 
 
 def found_at(db: Connection, received: int, now: float) -> int | None:

@@ -12,7 +12,7 @@ from evqueues.catalog import imap_changes, locations, tables
 from evqueues.catalog.database import batched
 from evqueues.catalog.events import Deleted, FolderChanged, record
 from evqueues.catalog.records import FolderRecord, Location
-from evqueues.catalog.tables import LocationState, folders
+from evqueues.catalog.tables import LocationState, folders, is_folder
 
 _TAKEN_OFF = locations.in_state(LocationState.DELETED, LocationState.OWED)
 
@@ -27,15 +27,11 @@ def shared_locations(*columns: Any) -> Select[Any]:
 
 
 def shared_items(db: Connection, mailbox_id: str, folder: str) -> Sequence[str]:
-    return db.scalars(shared_locations(tables.locations.c.item_id).where(_named(mailbox_id, folder))).all()
+    return db.scalars(shared_locations(tables.locations.c.item_id).where(is_folder(mailbox_id, folder))).all()
 
 
 def has_identity(db: Connection, mailbox_id: str, folder: str) -> bool:
-    return db.scalar(select(folders.c.identity).where(_named(mailbox_id, folder))) is not None
-
-
-def _named(mailbox_id: str, name: str) -> ColumnElement[bool]:
-    return (folders.c.mailbox_id == mailbox_id) & (folders.c.name == name)
+    return db.scalar(select(folders.c.identity).where(is_folder(mailbox_id, folder))) is not None
 
 
 def note_identity(db: Connection, folder: FolderRecord, identity: str) -> None:
@@ -47,7 +43,7 @@ def note_identity(db: Connection, folder: FolderRecord, identity: str) -> None:
 def _set_identity(
     db: Connection, mailbox_id: str, name: str, identity: str, doubted: ColumnElement[bool]
 ) -> bool:
-    other = folders.update().where(_named(mailbox_id, name), folders.c.identity.is_distinct_from(identity))
+    other = folders.update().where(is_folder(mailbox_id, name), folders.c.identity.is_distinct_from(identity))
     folder_id = db.scalar(other.values(identity=identity, readers_at=None).returning(folders.c.id))
     if folder_id is not None:
         db.execute(

@@ -8,6 +8,7 @@ from sqlalchemy import (
     BigInteger,
     Boolean,
     Column,
+    ColumnElement,
     Double,
     ForeignKey,
     Index,
@@ -219,6 +220,11 @@ folders = Table(
     Column("readers_at", Double, comment="when the server last told its readers"),
     UniqueConstraint("mailbox_id", "name"),
 )
+
+
+def is_folder(mailbox_id: str, name: str) -> ColumnElement[bool]:
+    return (folders.c.mailbox_id == mailbox_id) & (folders.c.name == name)
+
 
 files = Table(
     "files",

@@ -7,7 +7,7 @@ from sqlalchemy import ColumnElement, Connection, exists, select
 
 from evqueues.catalog import locations, tables, work
 from evqueues.catalog.records import Mailbox
-from evqueues.catalog.tables import Cause, LocationState, folders
+from evqueues.catalog.tables import Cause, LocationState, folders, is_folder
 from evqueues.jobs.execute import Job
 from evqueues.model import Origin
 from evqueues.pipeline.poison import parked
@@ -64,7 +64,7 @@ def _take_requested(context: MailboxContext, request: dict[str, Any]) -> None:
         return
     wanted = [context.here, locations.unowned, tables.locations.c.id > after]
     if name:
-        named = select(folders.c.id).where(folders.c.mailbox_id == context.mailbox.id, folders.c.name == name)
+        named = select(folders.c.id).where(is_folder(context.mailbox.id, name))
         wanted.append(tables.locations.c.folder_id == named.scalar_subquery())
     if request.get("keys"):
         wanted.append(tables.locations.c.key.in_(request["keys"]))

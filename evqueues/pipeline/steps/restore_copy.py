@@ -11,7 +11,7 @@ from sqlalchemy import select
 from evqueues.catalog import item_states, tables
 from evqueues.catalog.items import describe_items, item_query
 from evqueues.catalog.records import LocationWithItem
-from evqueues.catalog.tables import LocationState, folders, items
+from evqueues.catalog.tables import LocationState, folders, is_folder, items
 from evqueues.mime.journal_report import original_of
 from evqueues.mime.parts import read_headers
 from evqueues.model import DELETED, PENDING_MARK, VaultError
@@ -123,7 +123,7 @@ def _date(received: int) -> int:
 
 def _already_there(context: MailboxContext, folder: str, dates: set[int]) -> set[tuple[bytes, int]]:
     """The folder's messages of these dates, with those that its own archive has taken since."""
-    named = select(folders.c.id).where(folders.c.mailbox_id == context.mailbox.id, folders.c.name == folder)
+    named = select(folders.c.id).where(is_folder(context.mailbox.id, folder))
     dated = tables.locations.c.received.in_(dates | set(map(_date, dates)))
     rows: Sequence[LocationWithItem] = context.locations(
         context.here,

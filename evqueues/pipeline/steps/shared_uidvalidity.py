@@ -12,7 +12,7 @@ from sqlalchemy import Select, exists, select
 from evqueues.catalog import locations, tables
 from evqueues.catalog.database import Catalog
 from evqueues.catalog.records import Mailbox
-from evqueues.catalog.tables import MailboxState, folders, mailboxes
+from evqueues.catalog.tables import MailboxState, folders, is_folder, mailboxes
 from evqueues.model import Entry
 from evqueues.servers.names import INBOX
 from evqueues.servers.protocol import Session
@@ -46,7 +46,7 @@ def folders_its_alone(catalog: Catalog, mailbox: Mailbox) -> dict[str, str]:
 
 def inbox_cursor(catalog: Catalog, mailbox: Mailbox) -> str:
     """On IMAP it begins with UIDVALIDITY and UIDNEXT."""
-    inbox = (folders.c.mailbox_id == mailbox.id) & (folders.c.name == INBOX)
+    inbox = is_folder(mailbox.id, INBOX)
     return catalog.scalar(select(folders.c.cursor).where(inbox)) or ""
 
 
@@ -60,7 +60,7 @@ def may_be_another_inbox(catalog: Catalog, session: Session, mailbox: Mailbox, i
         if (now := uids.match(scan.cursor)) and int(now[1]) < int(before[1]):
             return True
         new = list(scan.keys[-_SAMPLE:])
-    inbox = select(folders.c.id).where(folders.c.mailbox_id == mailbox.id, folders.c.name == INBOX)
+    inbox = select(folders.c.id).where(is_folder(mailbox.id, INBOX))
     column = tables.locations.c
     standing = select(column.key, column.received).where(
         column.folder_id == inbox.scalar_subquery(), locations.on_server, locations.unowned
